@@ -11,10 +11,10 @@ import geobench
 from fakes import SUES_TEST, SUES_TRAIN, write_denseuav, write_picture, write_sues200
 from geobench.api import GeobenchError, Sample
 from geobench.pipeline.release import differences_from
-from geobench.pipeline.tasks import load_task
-from geobench.protocols import benchmark, localisation, ranking
+from geobench.protocols import crossview, localisation, ranking
 from geobench.protocols.summary import RETRIEVAL, summarise
 from geobench.results.file_index import FileFacts
+from geobench.tasks import load_task
 from geobench_tasks.denseuav import read_gps
 from geobench_tasks.sues200 import TEST_PLACES, Sues200
 from helpers import TINY, run_tiny, values
@@ -82,7 +82,7 @@ def test_sdm_and_ma_equal_a_loop_over_sorted_galleries():
         [Sample("", "", str(n % 15), coordinates=tuple(where[n % 15])) for n in range(k)] for k in (9, 30)
     )
     query_f, gallery_f = (rng.standard_normal((k, 4), np.float32) for k in (9, 30))
-    outcomes = benchmark.evaluate(query_f, queries, gallery_f, gallery, multi_query=False)
+    outcomes = crossview.evaluate(query_f, queries, gallery_f, gallery, multi_query=False)
     scores = {score.metric: score.value for score in summarise(RETRIEVAL, outcomes, "split")}
     found = np.argsort(-query_f @ gallery_f.T) % 15
     degrees = np.linalg.norm(where.astype(np.float32)[found] - where.astype(np.float32)[:9, None], axis=2)
@@ -140,7 +140,7 @@ def test_multi_query_averages_a_places_views():
     queries = [Sample(str(index), "drone", place) for index, place in enumerate("aabb")]
     gallery = [Sample(place, "satellite", place) for place in "ab"]
     views = np.array([[1, 0], [0.4, 0.6], [0.9, 0.1], [0.4, 0.6]], np.float32)
-    single, multi = (benchmark.evaluate(views, queries, np.eye(2), gallery, multi)["rank"] for multi in (False, True))
+    single, multi = (crossview.evaluate(views, queries, np.eye(2), gallery, multi)["rank"] for multi in (False, True))
     assert (single.tolist(), multi.tolist()) == ([1, 2, 2, 1], [1, 2])
 
 

@@ -11,9 +11,9 @@ import geobench
 from fakes import write_ucmerced
 from geobench.api import GeobenchError
 from geobench.engine.images import Picture
-from geobench.pipeline.tasks import load_task
 from geobench.reports.tracking import embedded_uri
 from geobench.results.store import Store
+from geobench.tasks import load_task
 from geobench_plugins.categorization import losses
 from geobench_plugins.categorization.dmcmf.method import Dmcmf
 from geobench_plugins.categorization.prior import Prior

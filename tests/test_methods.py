@@ -11,7 +11,7 @@ from fakes import write_denseuav, write_naip, write_sues200, write_university165
 from geobench.api import GeobenchError, Runtime, Sample, Training
 from geobench.engine.optimisation import lr_factor
 from geobench.pipeline.recipes import resolve_recipe
-from geobench.pipeline.tasks import load_task
+from geobench.tasks import load_task
 from geobench_plugins.crossview.augmentation import AUGMENTATIONS
 from geobench_plugins.crossview.feed import PairFeed
 from geobench_plugins.crossview.sampling import Sampler

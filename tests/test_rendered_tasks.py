@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from fakes import write_naip
-from geobench.pipeline.tasks import load_task
+from geobench.tasks import load_task
 from geobench_tasks.camera import Camera
 from geobench_tasks.naip import Naip
 from geobench_tasks.tile_views import TiltedView

@@ -6,8 +6,8 @@ import pytest
 from fakes import write_picture
 from geobench.api import GeobenchError, Sample
 from geobench.pipeline.release import differences_from
-from geobench.pipeline.tasks import load_task
 from geobench.results.file_index import FileFacts
+from geobench.tasks import load_task
 from helpers import run_tiny, values
 
 LISTINGS = {

@@ -1,6 +1,8 @@
 """Validated settings."""
 
+import tomllib
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self, TypeVar, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -37,9 +39,21 @@ class Config(BaseModel):
             raise GeobenchError(f"Bad {owner} setting{given}: {reason}.") from None
 
     @classmethod
+    def part_of(cls, config: "Config") -> Self:
+        """These settings alone, out of a subclass's. A cache keyed by them then ignores the others."""
+        return cls(**config.model_dump(include=set(cls.model_fields)))
+
+    @classmethod
     def only_for(cls, stage: str) -> set[str]:
         """The settings marked `FitOnly` (stage "fit") or `EmbedOnly` (stage "embed")."""
         return {name for name, field in cls.model_fields.items() if stage in field.metadata}
+
+
+def read_toml(file: Path, kind: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(file.read_text("utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise GeobenchError(f"Cannot read the {kind} {file}: {error}") from error
 
 
 class Configurable:

@@ -11,22 +11,22 @@ from tabulate import tabulate
 from geobench.api import Configurable, Dataset, GeobenchError, Method, Perturbation
 from geobench.api.errors import unknown_name
 from geobench.pipeline.settings import as_typed
-from geobench.pipeline.tasks import Task, read_task
 from geobench.registry import KINDS, Spec, installed
+from geobench.tasks import Task, read_task
 
 
-class Entry(NamedTuple):
+class Registered(NamedTuple):
     kind: str
     name: str
     summary: str
 
 
-def list(kind: str | None = None) -> builtins.list[Entry]:
+def list(kind: str | None = None) -> builtins.list[Registered]:
     """All that plugins have registered, or what is of one kind, such as "methods". Imports none of it."""
     kinds = [known for known in KINDS if kind is None or kind.lower() in (known, f"{known}s")]
     if not kinds:
         raise unknown_name("kind", str(kind), (f"{known}s" for known in KINDS))
-    return [Entry(spec.kind, spec.name, _summary(spec)) for known in kinds for spec in installed().specs(known)]
+    return [Registered(spec.kind, spec.name, _summary(spec)) for known in kinds for spec in installed().specs(known)]
 
 
 def _summary(spec: Spec) -> str:

@@ -1,7 +1,6 @@
 """`geobench check`."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from geobench.api import GeobenchError, Method, Perturbation, Runtime
@@ -13,7 +12,7 @@ from geobench.pipeline.conformance import Finding, MethodChecks, check_perturbat
 from geobench.pipeline.recipes import resolve_recipe
 from geobench.pipeline.settings import as_typed, split_settings
 from geobench.registry import installed
-from geobench.results.store import PathLike
+from geobench.results.store import PathLike, optional_path
 
 
 def check(
@@ -47,7 +46,7 @@ def check(
         else:
             raise unknown_name("method, perturbation or task", text, known)
     if task is not None:
-        findings += audit(find_task(task, task_options), Path(data).expanduser() if data else None)
+        findings += audit(find_task(task, task_options), optional_path(data))
     return findings
 
 

@@ -23,7 +23,7 @@ def sync(*, task: str | None = None, out: PathLike | None = None, tracking_uri: 
     """Send to MLflow every record that is not there yet. Returns how many records it now holds from `out`."""
     store = Store(out)
     records = all_records(store, task)
-    if not tracking.attach(records, {}, store, tracking.tracking_uri(store, tracking_uri)):
+    if not tracking.log_records(records, store, tracking_uri):
         raise GeobenchError("Not all records reached MLflow. Check the tracking URI and try again.")
     return len(records)
 

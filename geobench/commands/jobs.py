@@ -1,7 +1,6 @@
 """The jobs of a sweep, and the grids that they come from."""
 
 import sys
-import tomllib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import product
@@ -10,7 +9,8 @@ from typing import Any
 
 from pydantic import Field
 
-from geobench.api import Config, GeobenchError
+from geobench.api import Config
+from geobench.api.config import read_toml
 from geobench.commands.plugins import find_task
 from geobench.pipeline.conditions import parse_conditions
 from geobench.pipeline.settings import as_typed
@@ -71,10 +71,7 @@ class Grid(Config):
 
 def read_grids(file: Path, overrides: dict[str, Any]) -> list[Grid]:
     """The keys at the top of the file are one grid, or the defaults of each `[[grid]]` below them."""
-    try:
-        values = tomllib.loads(file.read_text("utf-8-sig"))
-    except (OSError, ValueError) as error:
-        raise GeobenchError(f"Cannot read the sweep file {file}: {error}") from error
+    values = read_toml(file, "sweep file")
     grids = values.pop("grid", [{}])
     return [
         Grid.parse(values | grid | overrides, file.name) for grid in (grids if isinstance(grids, list) else [grids])

@@ -11,10 +11,10 @@ from typing import Any, Literal
 from geobench.api import Configurable, Dataset, GeobenchError, Method, Perturbation
 from geobench.api.errors import first_line
 from geobench.pipeline.settings import as_typed
-from geobench.pipeline.tasks import Task, load_task, read_task
 from geobench.registry import Kind, installed
 from geobench.results.keys import forget_unfiled_code
 from geobench.results.store import PathLike
+from geobench.tasks import Task, load_task, read_task
 
 MethodName = str | type[Method]
 TaskName = PathLike | type[Dataset]

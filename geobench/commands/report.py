@@ -15,7 +15,7 @@ from geobench.reports.page import render_page
 from geobench.reports.summary import all_tables, score_rows
 from geobench.results.lookup import RunName, all_records, find_records
 from geobench.results.record import Record
-from geobench.results.store import PathLike, Store
+from geobench.results.store import PathLike, Store, optional_path
 
 FORMATS = (".html", ".md", ".csv", ".tex")
 
@@ -54,9 +54,9 @@ def report(
         entries = group_records(own.values())
         for path in [Path(to).expanduser()] if to else [Path(f"{stem}{suffix}") for suffix in FORMATS]:
             if path.suffix.lower() == ".html":
-                figures = _write_page(path, entries, store, Path(data).expanduser() if data else None)
+                figures = _write_page(path, entries, store, optional_path(data))
                 if mlflow:
-                    tracking.attach(list(own.values()), figures, store, tracking.tracking_uri(store, tracking_uri))
+                    tracking.log_records(list(own.values()), store, tracking_uri, figures)
             else:
                 _write(path, _tables(entries, path.suffix.lower()))
             paths.append(path)

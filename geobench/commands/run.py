@@ -13,7 +13,7 @@ from geobench.registry import installed
 from geobench.reports import tracking
 from geobench.reports.leaderboard import write_leaderboards
 from geobench.results.record import Record
-from geobench.results.store import PathLike, Store
+from geobench.results.store import PathLike, Store, optional_path
 
 
 def run(
@@ -57,14 +57,13 @@ def run(
     runtime = choose_runtime(device, precision, seed)
     recipe = resolve_recipe(method, runtime, preset, settings, task_file.budget, given.origin if given else None)
     store = Store(out)
-    data_folder, extra_folder = (Path(folder).expanduser() if folder else None for folder in (data, distractors))
-    plan = Plan(task_file, data_folder, extra_folder, recipe, given, conditions)
+    plan = Plan(task_file, optional_path(data), optional_path(distractors), recipe, given, conditions)
 
     def work() -> Record:
         record = execute(plan, store)
         write_leaderboards(store, [task_file.name])
         if mlflow:
-            tracking.track(record, store, tracking.tracking_uri(store, tracking_uri))
+            tracking.log_records([record], store, tracking_uri)
         return record
 
     return lead(work, runtime)

@@ -10,8 +10,8 @@ from geobench.engine.threads import map_quick
 from geobench.pipeline.conformance import Finding
 from geobench.pipeline.data import content_of, open_dataset, parts_of
 from geobench.pipeline.release import differences_from
-from geobench.pipeline.tasks import Task
 from geobench.results.file_index import inspect_files
+from geobench.tasks import Task
 
 _EXAMPLES = 10
 

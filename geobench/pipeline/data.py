@@ -9,11 +9,11 @@ from geobench.api import Dataset, GeobenchError, Sample, Split
 from geobench.pipeline.distractors import distractors_for, list_distractors
 from geobench.pipeline.release import differences_from
 from geobench.pipeline.roots import find_root
-from geobench.pipeline.tasks import Task
 from geobench.registry import installed
 from geobench.results.file_index import FileFacts, inspect_files
 from geobench.results.keys import code_digest, digest
 from geobench.results.record import SplitInfo
+from geobench.tasks import Task
 
 log = logging.getLogger(__name__)
 

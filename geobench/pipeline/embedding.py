@@ -22,8 +22,7 @@ from geobench.pipeline.conditions import CLEAN_CONDITION, Condition
 from geobench.pipeline.data import Listing
 from geobench.pipeline.recipes import Recipe
 from geobench.pipeline.shared_method import SharedMethod
-from geobench.results.arrays import load_cached, save_arrays
-from geobench.results.descriptors import cached_shards, save_shard
+from geobench.results.arrays import load_cached, save_arrays, save_shard, shards_holding
 from geobench.results.features import FeatureCache
 from geobench.results.record import Throughput
 
@@ -113,7 +112,7 @@ class Embedder:
     ) -> Iterator[tuple[list[str], Descriptors]]:
         """Cached shards, then new ones for whatever the caller has not yet taken out of `missing`."""
         if folder:
-            yield from cached_shards(folder, missing)
+            yield from ((keys, shard["descriptors"]) for keys, shard in shards_holding(folder, missing))
         shard_size = (_CPU_SHARD if self._recipe.runtime.device == "cpu" else _GPU_SHARD) * processes.available()
         with progress_bar(title, len(missing), "image") as bar:
             for keys in _shard_keys(list(missing), shard_size, first_alone=not self.images_embedded):
@@ -125,7 +124,7 @@ class Embedder:
                     self._clean_work.append((len(keys), time.perf_counter() - started))
                 self.images_embedded += len(keys)
                 if folder:
-                    save_shard(folder, keys, descriptors)
+                    save_shard(folder, keys, descriptors=descriptors)
                 yield keys, descriptors
 
     def _checked(self, descriptors: Descriptors, pictures: list[Picture]) -> Descriptors:

@@ -9,7 +9,7 @@ from geobench.pipeline.data import ListedSplit
 from geobench.pipeline.embedding import Embedder, pictures_of
 from geobench.pipeline.recipes import Recipe
 from geobench.pipeline.stopwatch import Stopwatch
-from geobench.protocols import benchmark, multilabel, summary
+from geobench.protocols import crossview, multilabel, summary
 from geobench.protocols.scores import Outcomes
 from geobench.results.arrays import load_cached, save_arrays
 from geobench.results.checkpoints import Checkpoint
@@ -19,7 +19,7 @@ from geobench.results.store import Store
 
 
 def protocol_key() -> str:
-    return digest(source_digest(benchmark.__name__), source_digest(summary.__name__))
+    return digest(source_digest(crossview.__name__), source_digest(summary.__name__))
 
 
 class Evaluator:
@@ -66,7 +66,7 @@ class Evaluator:
             if decisions := self._decisions:
                 outcomes = multilabel.evaluate(queries, samples, decisions.labels, decisions.thresholds)
             else:
-                outcomes = benchmark.evaluate(queries, samples, gallery, split.gallery.samples, split.multi_query)
+                outcomes = crossview.evaluate(queries, samples, gallery, split.gallery.samples, split.multi_query)
         return outcomes | {"descriptor_size": np.array(queries.shape[1])}
 
 

@@ -53,7 +53,7 @@ class Fit:
                     return load_checkpoint(path)
                 except GeobenchError as error:
                     log.warning("%s It will be made again.", error)
-            if self.data.train:
+            if self.data.train and not self.condition.label_noise:  # the clean fit came first, on the same files
                 tested = (listing for split in self.data.splits.values() for listing in (split.queries, split.gallery))
                 verify_files([self.data.train, *tested])
             resume_folder = store.cache / "training" / self.key

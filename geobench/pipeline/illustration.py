@@ -11,12 +11,12 @@ from geobench.engine.images import Picture, PictureList
 from geobench.pipeline.conditions import parse_conditions
 from geobench.pipeline.data import TaskData, list_data
 from geobench.pipeline.reloading import reload_run
-from geobench.pipeline.tasks import load_task
 from geobench.protocols.scores import Outcomes
 from geobench.results.pictures import HeatMaps, Retrieved, Tile
 from geobench.results.record import Record
 from geobench.results.sources import Sources
 from geobench.results.store import Store
+from geobench.tasks import load_task
 
 SIZE = 256
 _FAILURES, _SUCCESSES, _RESULTS, _HEAT_PLACES, _REGION_PHOTOS = 5, 2, 5, 3, 3

@@ -6,8 +6,8 @@ from pathlib import Path
 from geobench.api import Classifier, GeobenchError
 from geobench.pipeline.conditions import Condition
 from geobench.pipeline.recipes import Recipe
-from geobench.pipeline.tasks import Task
 from geobench.results.checkpoints import Checkpoint
+from geobench.tasks import Task
 
 
 @dataclass(frozen=True)

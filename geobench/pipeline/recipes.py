@@ -10,11 +10,11 @@ from geobench.api import Config, GeobenchError, Method, Runtime
 from geobench.api.errors import unknown_name
 from geobench.engine import images, processes
 from geobench.pipeline.settings import as_typed
-from geobench.pipeline.tasks import Budget
 from geobench.registry import installed
 from geobench.results.checkpoints import Origin
 from geobench.results.keys import code_digest, config_digest, digest, library_versions, source_digest
 from geobench.results.record import MethodInfo
+from geobench.tasks import Budget
 
 log = logging.getLogger(__name__)
 

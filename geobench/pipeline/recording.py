@@ -8,12 +8,12 @@ from importlib.metadata import version
 from geobench.engine.devices import hardware_name
 from geobench.pipeline.data import TaskData
 from geobench.pipeline.plan import Plan
-from geobench.pipeline.tasks import Task
 from geobench.protocols.summary import RunSummary
 from geobench.results.checkpoints import Checkpoint, Origin
 from geobench.results.keys import library_versions
 from geobench.results.record import DataInfo, Record, TaskInfo, Throughput, TrainingInfo, WeightsInfo
 from geobench.results.store import Store
+from geobench.tasks import Task
 
 
 @dataclass(frozen=True)

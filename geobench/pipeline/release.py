@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from geobench.api import Sample
-from geobench.pipeline.tasks import Release
 from geobench.results.file_index import FileFacts
 from geobench.results.keys import digest
+from geobench.tasks import Release
 
 
 def names_digest(ids: Iterable[str]) -> str:

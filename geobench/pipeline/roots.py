@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from geobench.api import Dataset, GeobenchError, subfolders
-from geobench.pipeline.tasks import Task
+from geobench.tasks import Task
 
 _MOST_WRAPPING_FOLDERS = 3
 

@@ -1,8 +1,9 @@
-"""How metrics are titled in tables."""
+"""How metrics and conditions are titled in tables."""
 
 from collections.abc import Collection, Iterable
 
 from geobench.protocols.scores import Score
+from geobench.results.record import ConditionInfo
 
 TITLES = {
     "recall_at_1": "R@1",
@@ -30,6 +31,12 @@ def metric_titles(scores: Iterable[Score]) -> dict[str, str]:
     """The metrics among `scores` that tables show."""
     present = {score.metric for score in scores}
     return {metric: title for metric, title in TITLES.items() if metric in present}
+
+
+def condition_title(name: str, info: ConditionInfo | None) -> str:
+    """With the caveat in brackets that its series' title may end in."""
+    _, bracket, caveat = (info.series if info else "").partition(" (")
+    return name + bracket + caveat
 
 
 def footnote(metrics: Collection[str]) -> str:

@@ -1,10 +1,10 @@
 """Figures quoted from papers. They lie in `quoted/<task>.toml` beside the task's file, and never rank."""
 
-import tomllib
 from collections.abc import Iterator
 from pathlib import Path
 
-from geobench.api import Config, GeobenchError
+from geobench.api import Config
+from geobench.api.config import read_toml
 from geobench.registry import installed
 from geobench.reports.tables import Table
 
@@ -48,10 +48,7 @@ def quoted_file(task: str) -> Path | None:
 def quoted_tables(task: str) -> Iterator[Table]:
     if (file := quoted_file(task)) is None:
         return
-    try:
-        quoted = Quoted.parse(tomllib.loads(file.read_text("utf-8-sig")), f"quoted/{file.name}")
-    except ValueError as error:
-        raise GeobenchError(f"Cannot read the quoted figures in {file}: {error}") from error
+    quoted = Quoted.parse(read_toml(file, "quoted figures in"), f"quoted/{file.name}")
     for table in quoted.tables:
         rows = []
         for method, setting, rule, figures in table.rows:

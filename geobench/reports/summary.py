@@ -7,7 +7,7 @@ from typing import Any
 
 from geobench.protocols.scores import CLEAN, OF_LABEL, Score
 from geobench.reports.entries import Entry
-from geobench.reports.labels import TITLES, footnote, metric_titles
+from geobench.reports.labels import TITLES, condition_title, footnote, metric_titles
 from geobench.reports.tables import Table
 from geobench.results.record import Record
 
@@ -66,8 +66,12 @@ def robustness_tables(entries: Sequence[Entry]) -> Iterator[Table]:
     for split in first.data.splits:
         rows = []
         for condition in (CLEAN, *conditions):
-            mark = " (WX-like)" if condition in conditions and "WX-like" in conditions[condition].series else ""
-            rows.append([condition + mark, *(_cell(entry, metric, split, condition) for entry, metric in columns)])
+            rows.append(
+                [
+                    condition_title(condition, conditions.get(condition)),
+                    *(_cell(entry, metric, split, condition) for entry, metric in columns),
+                ]
+            )
         for suite in suites:
             kept = (entry.estimate(metric, split, suite) for entry, metric in columns)
             rows.append([f"{suite}: % retained", *(estimate.with_interval() if estimate else "" for estimate in kept)])

@@ -49,13 +49,11 @@ def without_password(text: str) -> str:
     return re.sub(r"(?<=://)[^/\s]*@", "", text)
 
 
-def track(record: Record, store: Store, uri: str) -> None:
-    """Log the record unless it is there already."""
-    attach([record], {}, store, uri)
-
-
-def attach(records: Sequence[Record], files: Mapping[str, bytes], store: Store, uri: str) -> bool:
+def log_records(
+    records: Sequence[Record], store: Store, requested_uri: str | None, files: Mapping[str, bytes] = {}
+) -> bool:
     """Log each record unless it is there, and put `files` among its artifacts. A failure warns and gives False."""
+    uri = tracking_uri(store, requested_uri)
     try:
         # Processes that create one SQLite store at the same moment ruin it.
         with store.lock("mlflow"), tempfile.TemporaryDirectory() as folder:

@@ -1,7 +1,7 @@
 """Named arrays in `.npz` files, whose checksums reveal damage."""
 
 import logging
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from geobench.engine.files import atomic_write
+from geobench.results.keys import digest
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +32,11 @@ def load_cached(path: Path, *names: str) -> dict[str, NDArray[Any]] | None:
         log.warning("The cache entry %s is damaged and will be recomputed.", path)
         path.unlink(missing_ok=True)
         return None
+
+
+def save_shard(folder: Path, keys: Sequence[str], **arrays: NDArray[Any]) -> None:
+    """What was computed for some pictures. Shards let work resume, and a changed picture costs one row."""
+    save_arrays(folder / f"{digest(keys)[:24]}.npz", {"keys": np.array(keys, "S"), **arrays})
 
 
 def shards_holding(folder: Path, wanted: Collection[str]) -> Iterator[tuple[list[str], dict[str, NDArray[Any]]]]:

@@ -10,7 +10,7 @@ from geobench.engine import images
 from geobench.engine.images import Picture, PictureList
 from geobench.engine.progress import progress_bar
 from geobench.engine.threads import batched
-from geobench.results.arrays import save_arrays, shards_holding
+from geobench.results.arrays import save_shard, shards_holding
 from geobench.results.keys import code_digest, config_digest, digest, library_versions, source_digest
 
 _SHARD = 128
@@ -39,6 +39,5 @@ class FeatureCache:
                 found |= zip(keys, matrices, strict=True)
                 if not any(picture.perturbation for picture in own):
                     ends = np.cumsum([len(matrix) for matrix in matrices])
-                    arrays = {"keys": np.array(keys), "rows": np.concatenate(matrices), "ends": ends}
-                    save_arrays(folder / f"{digest(keys)[:24]}.npz", arrays)
+                    save_shard(folder, keys, rows=np.concatenate(matrices), ends=ends)
         return [found[picture.key] for picture in pictures]

@@ -23,6 +23,10 @@ PathLike = str | os.PathLike[str]
 _SAME_UNDER_ALL_CONDITIONS = ("query", "place")
 
 
+def optional_path(path: PathLike | None) -> Path | None:
+    return Path(path).expanduser() if path else None
+
+
 class Store:
     """Says where everything lies in an output folder, and reads and writes its records."""
 

@@ -1,7 +1,8 @@
 """The built-in methods, perturbations and importers, registered as any outside plugin would be."""
 
-from geobench.api import Register, RegisterSuite, hookimpl
-from geobench_plugins import perturbations
+from geobench.api import Register, hookimpl
+from geobench_plugins.perturbations import register_perturbations as register_perturbations
+from geobench_plugins.perturbations import register_suites as register_suites
 
 
 @hookimpl
@@ -44,13 +45,3 @@ def register_importers(register: Register) -> None:
         ("camp", "convnexts:CampImporter", "CAMP"),
     ):
         register(name, f"geobench_plugins.importers.{target}", f"Checkpoints saved by the code of {project}")
-
-
-@hookimpl
-def register_perturbations(register: Register) -> None:
-    perturbations.register_perturbations(register)
-
-
-@hookimpl
-def register_suites(register: RegisterSuite) -> None:
-    perturbations.register_suites(register)

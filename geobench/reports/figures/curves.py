@@ -43,7 +43,7 @@ def shift_map(entries: Sequence[Entry], split: str) -> Iterator[Drawing]:
         shifts = {CLEAN: (0, 0)} | {
             name: (info.settings["x"], info.settings["y"])
             for name, info in entry.conditions.items()
-            if info.perturbation == "shift" and info.settings["fill"] == "mirror"
+            if {"x", "y"} <= info.settings.keys() and name.count("=") == 2  # any other setting is at its default
         }
         scored = [(*at, score.value) for name, at in shifts.items() if (score := entry.estimate(metric, split, name))]
         if len(scored) > 1:

@@ -1,7 +1,6 @@
 """A timm network fine-tuned on shrunken photos."""
 
 from functools import cache, partial
-from typing import Literal
 
 import numpy as np
 import torch
@@ -14,10 +13,10 @@ from geobench.engine import inference
 from geobench.engine.backbones import load_backbone
 from geobench.engine.optimisation import TrainingConfig
 from geobench.engine.state import load_state, save_state
-from geobench.engine.trainer import Batch, train
+from geobench.engine.trainer import train
 from geobench_plugins.backbone_config import CHECK_BACKBONE
-from geobench_plugins.categorization import losses
 from geobench_plugins.categorization.feed import LabelledFeed
+from geobench_plugins.categorization.losses import LabelObjective, Loss
 from geobench_plugins.categorization.probe import ProbeConfig
 
 _BYTES_KEPT_DECODED = 2 << 30
@@ -26,7 +25,7 @@ _BYTES_KEPT_DECODED = 2 << 30
 class FinetuneConfig(TrainingConfig, ProbeConfig):
     batch_size: FitOnly[int] = Field(32, ge=2)
     """Photos in a step."""
-    loss: FitOnly[Literal["cross-entropy", "asymmetric", "large-loss"]] = "cross-entropy"
+    loss: FitOnly[Loss] = "cross-entropy"
     """`large-loss` is cross-entropy with the worst-fitting labels flipped."""
     corrected_share: FitOnly[float] = Field(0.02, ge=0, le=0.5)
     """The share of label entries that `large-loss` may flip by the end; it grows from zero."""
@@ -40,20 +39,6 @@ class LabelNetwork(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         return self.head(self.backbone.pooled(self.backbone(images))).float()
-
-
-class LabelObjective(nn.Module):
-    def __init__(self, network: nn.Module, loss: str = "cross-entropy", corrected_share: float = 0) -> None:
-        super().__init__()
-        self.network, self.loss, self.corrected_share = network, loss, corrected_share
-
-    def forward(self, batch: Batch) -> dict[str, Tensor]:
-        logits, labels = self.network(batch["inputs"]), batch["labels"]
-        if self.loss == "large-loss":
-            each = losses.large_loss_corrected(logits, labels, self.corrected_share * batch["progress"])
-        else:
-            each = (losses.asymmetric if self.loss == "asymmetric" else losses.cross_entropy)(logits, labels)
-        return {"loss": each.mean()}
 
 
 class Finetune(Classifier):

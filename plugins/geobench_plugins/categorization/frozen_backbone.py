@@ -14,7 +14,9 @@ from geobench.engine.backbones import Backbone, load_backbone
 from geobench_plugins.backbone_config import BackboneConfig
 
 
-def describe(config: BackboneConfig, batches: Iterable[Pixels], side: int, flip: bool, runtime: Runtime) -> Features:
+def describe_batches(
+    config: BackboneConfig, batches: Iterable[Pixels], side: int, flip: bool, runtime: Runtime
+) -> Features:
     weights = config.backbone_weights
     backbone = _loaded(
         config.backbone, side, config.pretrained, weights, weights and weights.stat().st_mtime_ns, runtime
@@ -22,11 +24,11 @@ def describe(config: BackboneConfig, batches: Iterable[Pixels], side: int, flip:
     return inference.run_network(lambda images: backbone.pooled(backbone(images)), batches, flip, runtime)
 
 
-def pooled_features(config: BackboneConfig, squares: Pixels, runtime: Runtime) -> Features:
+def describe_squares(config: BackboneConfig, squares: Pixels, runtime: Runtime) -> Features:
     side = squares.shape[1]
     size = inference.batch_size(side, False, runtime)
     batches = (np.ascontiguousarray(squares[start : start + size]) for start in range(0, len(squares), size))
-    return describe(config, batches, side, False, runtime)
+    return describe_batches(config, batches, side, False, runtime)
 
 
 @lru_cache(maxsize=1)  # features are extracted in many short calls

@@ -32,7 +32,7 @@ class PhotoExtractor:
     def __call__(self, images: Images) -> Features:
         side, flip = self.config.image_size, self.config.flip
         batches = images.batches(side, inference.batch_size(side, flip, self.runtime))
-        return frozen_backbone.describe(self.config, batches, side, flip, self.runtime)[:, None]
+        return frozen_backbone.describe_batches(self.config, batches, side, flip, self.runtime)[:, None]
 
 
 def logistic(rows: Features, labels: Labels, strength: float, trusted: Labels | None = None) -> LinearModel:

@@ -21,7 +21,7 @@ from geobench.engine.trainer import train
 from geobench_plugins.backbone_config import CHECK_BACKBONE, BackboneConfig
 from geobench_plugins.categorization import frozen_backbone
 from geobench_plugins.categorization.feed import LabelledFeed
-from geobench_plugins.categorization.finetune import LabelObjective
+from geobench_plugins.categorization.losses import LabelObjective
 
 
 class TileConfig(BackboneConfig):
@@ -59,7 +59,7 @@ class TileExtractor:
         def describe(photo: Pixels) -> Features:
             batches = map(np.stack, batched(tiles(photo, side), inference.batch_size(side, False, self.runtime)))
             with network_is_free:  # it uses every core, while other threads decode the next photos
-                return frozen_backbone.describe(self.config, batches, side, False, self.runtime)
+                return frozen_backbone.describe_batches(self.config, batches, side, False, self.runtime)
 
         return images.map(describe)
 
@@ -95,8 +95,7 @@ class TileMil(Classifier):
         return frozen_backbone.count_parameters(self.config)
 
     def _bags(self, images: Images) -> list[Features]:
-        own = TileConfig(**self.config.model_dump(include=set(TileConfig.model_fields)))
-        return images.features(TileExtractor(own, self.runtime))
+        return images.features(TileExtractor(TileConfig.part_of(self.config), self.runtime))
 
     def fit(self, training: Training) -> Curves:
         bags, config = self._bags(training.images), self.config

@@ -1,6 +1,6 @@
 """Perturbations of test images and training labels, and the suites made of them."""
 
-from geobench.api import Register, RegisterSuite
+from geobench.api import Register, RegisterSuite, hookimpl
 
 _DEGRADATIONS = {
     "occlusion": ("Occlusion", "Hides part of the picture"),
@@ -13,6 +13,7 @@ _WEATHERS = ("fog", "rain", "snow", "fog-rain", "fog-snow", "rain-snow", "dark",
 _SDPL_DIRECTIONS = ((1, 0), (1, 1), (-1, -1), (1, -1), (-1, 1))
 
 
+@hookimpl
 def register_perturbations(register: Register) -> None:
     register("shift", f"{__name__}.shift:Shift", "Moves the picture off centre")
     register("rotation", f"{__name__}.geometric:Rotation", "Turns the picture")
@@ -26,6 +27,7 @@ def register_perturbations(register: Register) -> None:
     register("flip-labels", f"{__name__}.label_noise:FlipLabels", "Flips training labels at random")
 
 
+@hookimpl
 def register_suites(register: RegisterSuite) -> None:
     register("sdpl-shifts", _shifts(20, 40, 60, 80, 100), "The 25 shifts of the SDPL paper's Table VII")
     register("sdpl-shifts-100", _shifts(100), "The largest shift in each of those five directions")

@@ -1,18 +1,15 @@
 """Turning and zooming about the picture's centre."""
 
-from typing import Literal
-
 import cv2
 import numpy as np
 from pydantic import Field
 
 from geobench.api import Config, Perturbation, Pixels
-from geobench_plugins.perturbations.graded import CAMERA_VIEWS
+from geobench_plugins.perturbations.graded import CAMERA_VIEWS, Fill
 
 
 class FillConfig(Config):
-    fill: Literal["mirror", "black"] = "mirror"
-    """What enters at the edge."""
+    fill: Fill = "mirror"
 
 
 class RotationConfig(FillConfig):
@@ -25,7 +22,7 @@ class ScaleConfig(FillConfig):
     """Above 1 zooms in, as from a lower height."""
 
 
-def _warp(image: Pixels, degrees: float, factor: float, fill: str) -> Pixels:
+def _warp(image: Pixels, degrees: float, factor: float, fill: Fill) -> Pixels:
     height, width, _ = image.shape
     matrix = cv2.getRotationMatrix2D(((width - 1) / 2, (height - 1) / 2), degrees, factor)
     border = cv2.BORDER_REFLECT_101 if fill == "mirror" else cv2.BORDER_CONSTANT

@@ -1,7 +1,7 @@
 """What the perturbations with a severity from 0 to 5 share."""
 
 from abc import abstractmethod
-from typing import ClassVar
+from typing import Annotated, ClassVar, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +12,7 @@ from geobench.api import Config, Perturbation, Pixels, Role
 FRAME = 512
 """Lengths are given in pixels of a picture of this side, and scaled to the real one."""
 CAMERA_VIEWS = ("drone", "photo")
+Fill = Annotated[Literal["mirror", "black"], Field(description="What enters at the edge.")]
 
 
 class GradedConfig(Config):

@@ -1,13 +1,12 @@
 """The shift test of the SDPL paper (Table VII)."""
 
 import math
-from typing import Literal
 
 import numpy as np
 from pydantic import Field
 
 from geobench.api import Config, Perturbation, Pixels
-from geobench_plugins.perturbations.graded import CAMERA_VIEWS, FRAME
+from geobench_plugins.perturbations.graded import CAMERA_VIEWS, FRAME, Fill
 
 
 class ShiftConfig(Config):
@@ -15,8 +14,7 @@ class ShiftConfig(Config):
     """Pixels of a 512 px frame; positive is right."""
     y: int = Field(0, gt=-FRAME, lt=FRAME)
     """Pixels of a 512 px frame; positive is down."""
-    fill: Literal["mirror", "black"] = "mirror"
-    """What enters at the edge."""
+    fill: Fill = "mirror"
 
 
 class Shift(Perturbation):

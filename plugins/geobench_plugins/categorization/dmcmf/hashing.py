@@ -21,6 +21,11 @@ class HasherConfig(Config):
     """`false` keeps real-valued codes."""
 
 
+def sign(values: Tensor) -> Tensor:
+    """Never zero."""
+    return torch.where(values >= 0, 1.0, -1.0)
+
+
 class Hasher(nn.Module):
     def __init__(self, inputs: int, config: HasherConfig) -> None:
         super().__init__()
@@ -40,5 +45,5 @@ class Hasher(nn.Module):
         """Training graphlets are encoded so too, since the solver's own codes hold their labels."""
         values = graphlets.in_blocks(lambda rows: self(graphlets.vectors(rows)))
         if self.binary:
-            return torch.where(values >= 0, 1.0, -1.0)
+            return sign(values)
         return nn.functional.normalize(values) * values.shape[1] ** 0.5

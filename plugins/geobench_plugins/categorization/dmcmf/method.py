@@ -6,7 +6,6 @@ from typing import Literal, Self
 import numpy as np
 import torch
 from pydantic import Field, model_validator
-from torch import Tensor
 
 from geobench.api import Curves, Features, FitOnly, Images, Labels, LabelScores, Regions, Training, Weights
 from geobench.engine.state import load_state, save_state
@@ -17,7 +16,7 @@ from geobench_plugins.categorization.dmcmf.hashing import Hasher
 from geobench_plugins.categorization.dmcmf.kernel import Bags, Distance, likeness
 from geobench_plugins.categorization.dmcmf.patches import PatchClassifier, PatchConfig, PatchScaling, extract_patches
 from geobench_plugins.categorization.dmcmf.proposals import Boxes
-from geobench_plugins.categorization.dmcmf.solver import Solver, SolverConfig, ridge
+from geobench_plugins.categorization.dmcmf.solver import Solver, SolverConfig, ridge, with_bias
 from geobench_plugins.categorization.svm import Kernel, Svm
 
 _WALK_SEED = 0  # a photo has the same graphlets in every run
@@ -106,7 +105,7 @@ class Dmcmf(PatchClassifier):
         curves = solver.solve()  # Eq. 7
         refined, codes = labels ^ solver.flipped().numpy(), self.hasher.encode(graphlets)
         if config.readout == "votes":
-            self.voter = ridge(_with_bias(codes), solver.M, config.mu)
+            self.voter = ridge(with_bias(codes), solver.M, config.mu)
         else:
             bags = Bags.of(graphlets, codes, config.distance)
             self.landmarks = bags.of_photos(torch.randperm(len(labels))[: config.landmarks].sort().values)
@@ -117,7 +116,7 @@ class Dmcmf(PatchClassifier):
     def _score(self, graphlets: Graphlets) -> LabelScores:
         codes, distance = self.hasher.encode(graphlets), self.config.distance
         if self.config.readout == "votes":
-            return graphlets.photo_means((_with_bias(codes) @ self.voter).sign()).numpy()
+            return graphlets.photo_means((with_bias(codes) @ self.voter).sign()).numpy()
         return self.svm(likeness(Bags.of(graphlets, codes, distance), self.landmarks, distance).numpy())  # Eq. 10
 
     def predict(self, images: Images) -> LabelScores:
@@ -150,7 +149,3 @@ class Dmcmf(PatchClassifier):
             self.landmarks = Bags(
                 *(torch.from_numpy(weights[f"landmarks.{name}"]) for name in ("codes", "photo", "size"))
             )
-
-
-def _with_bias(codes: Tensor) -> Tensor:
-    return torch.nn.functional.pad(codes, (0, 1), value=1)

@@ -54,7 +54,7 @@ class PatchExtractor:
         return boxes[chosen], described[chosen]
 
     def _deep(self, images: Images, weights: Features) -> Iterator[Features]:
-        from geobench_plugins.categorization.frozen_backbone import pooled_features  # timm is slow to import
+        from geobench_plugins.categorization.frozen_backbone import describe_squares  # timm is slow to import
 
         def crops(photo: Pixels) -> tuple[Boxes, Pixels]:
             boxes, _ = self._choose(photo, weights)
@@ -62,13 +62,12 @@ class PatchExtractor:
 
         for photos in batched(images.map(crops), 128):
             boxes, pixels = zip(*photos, strict=True)
-            described = pooled_features(self.config, np.concatenate(pixels), self.runtime)
+            described = describe_squares(self.config, np.concatenate(pixels), self.runtime)
             yield from map(np.hstack, zip(boxes, np.split(described, np.cumsum([*map(len, boxes)])[:-1]), strict=True))
 
 
 def extract_patches(images: Images, config: PatchConfig, runtime: Runtime) -> tuple[list[Boxes], list[Features]]:
-    own = PatchConfig(**config.model_dump(include=set(PatchConfig.model_fields)))
-    rows = images.features(PatchExtractor(own, runtime))
+    rows = images.features(PatchExtractor(PatchConfig.part_of(config), runtime))
     return [photo[:, :4] for photo in rows], [photo[:, 4:] for photo in rows]
 
 

@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from geobench.api import Curves, FitOnly
 from geobench_plugins.categorization.dmcmf import graph
 from geobench_plugins.categorization.dmcmf.graphlets import Graphlets
-from geobench_plugins.categorization.dmcmf.hashing import Hasher, HasherConfig
+from geobench_plugins.categorization.dmcmf.hashing import Hasher, HasherConfig, sign
 
 _BATCH = 256
 
@@ -58,7 +58,7 @@ class Solver:
         self.beta = config.beta * (config.bits * self.neighbours.shape[1] / 4 if config.rescale_beta else 1)
         # Codes that start from the features, or at random, end far worse.
         spread = (self.U - self.U.mean(0)) / (self.U.std(0) + 1e-6)
-        self.I = _sign(spread @ torch.randn(labels.shape[1], config.bits))
+        self.I = sign(spread @ torch.randn(labels.shape[1], config.bits))
         self.R = torch.zeros(labels.shape[1], config.bits)
         self.optimizer = torch.optim.Adam(hasher.parameters(), 0.002, fused=True)
         self.fit_b()
@@ -74,7 +74,7 @@ class Solver:
                 step()
             curves["objective"].append(self.objective())
             curves["flipped_labels"].append(float(self.flipped().sum()))
-            curves["dead_bits"].append(float((_sign(self.H).mean(0).abs() > 0.98).sum()))
+            curves["dead_bits"].append(float((sign(self.H).mean(0).abs() > 0.98).sum()))
         self.fit_b()
         return curves
 
@@ -110,7 +110,7 @@ class Solver:
     @torch.no_grad()
     def fit_b(self) -> None:
         f, graphlets = self.hasher.f, self.graphlets
-        hidden = graphlets.in_blocks(lambda rows: nn.functional.pad(f(graphlets.vectors(rows)), (0, 1), value=1))
+        hidden = graphlets.in_blocks(lambda rows: with_bias(f(graphlets.vectors(rows))))
         b = ridge(hidden, self.I, self.config.theta / self.config.gamma)
         self.hasher.b.load_state_dict({"weight": b[:-1].T, "bias": b[-1]})
         self.H = hidden @ b
@@ -152,9 +152,9 @@ class Solver:
             if not self.config.binary:
                 b.copy_(safe / (overlaps[bit, bit] + self.config.gamma + 2 * degrees))
                 continue
-            bold = _sign(g + pulled)
+            bold = sign(g + pulled)
             gain = _total(bold * (g + pull(bold) / 2) - b * (g + pulled / 2))
-            b.copy_(bold if gain >= 0 else _sign(safe))
+            b.copy_(bold if gain >= 0 else sign(safe))
         self.I = columns.T.contiguous()
 
     def fit_graph(self) -> None:
@@ -179,8 +179,8 @@ def ridge(inputs: Tensor, targets: Tensor, strength: float) -> Tensor:
     return torch.linalg.solve(gram, moments).float()
 
 
-def _sign(values: Tensor) -> Tensor:
-    return torch.where(values >= 0, 1.0, -1.0)
+def with_bias(inputs: Tensor) -> Tensor:
+    return nn.functional.pad(inputs, (0, 1), value=1)
 
 
 def _total(values: Tensor) -> float:

@@ -1,11 +1,11 @@
 """Task files."""
 
-import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, Self
 
 from geobench.api import Config, GeobenchError
+from geobench.api.config import read_toml
 from geobench.registry import installed
 
 
@@ -82,10 +82,7 @@ def _read_values(file: Path, extended_by: tuple[Path, ...] = ()) -> dict[str, An
     """A file's values over those of the file that it `extends`."""
     if file in extended_by:
         raise GeobenchError(f"The task file {file} extends itself.")
-    try:
-        values = tomllib.loads(file.read_text("utf-8-sig"))
-    except (OSError, ValueError) as error:
-        raise GeobenchError(f"Cannot read the task file {file}: {error}") from error
+    values = read_toml(file, "task file")
     if base := values.pop("extends", None):
         return _read_values(file.parent / base, (*extended_by, file)) | values
     return values
