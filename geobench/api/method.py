@@ -112,6 +112,11 @@ class Method(Configurable, ABC):
         return ()
 
     @property
+    def marks(self) -> Sequence[str]:
+        """What a reader must know before comparing its scores. Each follows the run's name wherever that is shown."""
+        return ()
+
+    @property
     def borrowed_parameters(self) -> int:
         """How many pretrained parameters it uses that `save` does not hold."""
         return 0

@@ -35,6 +35,7 @@ def in_this_process(jobs: Sequence[Job], options: Mapping[str, Any]) -> Iterator
                 settings=job.settings,
                 seed=job.seed,
                 perturb=job.perturb,
+                precision=job.precision,
                 **options,
             )
         except Exception as error:

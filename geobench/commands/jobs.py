@@ -11,6 +11,7 @@ from pydantic import Field
 
 from geobench.api import Config
 from geobench.api.config import read_toml
+from geobench.api.method import Precision
 from geobench.commands.plugins import find_task
 from geobench.pipeline.conditions import parse_conditions
 from geobench.pipeline.settings import as_typed
@@ -25,6 +26,7 @@ class Job:
     seed: int
     settings: dict[str, Any]
     perturb: tuple[str, ...]
+    precision: str | None
 
     def __str__(self) -> str:
         method = f"{self.method}/{self.preset}" if self.preset else self.method
@@ -33,7 +35,8 @@ class Job:
 
     def command(self, options: Mapping[str, Any]) -> list[str]:
         """The same as `geobench.run` with `options`, for another process. No shell reads it."""
-        named = {"method": self.method, "preset": self.preset, "task": self.task, "seed": self.seed, **options}
+        named = {"method": self.method, "preset": self.preset, "task": self.task, "seed": self.seed}
+        named |= {"precision": self.precision, **options}
         pairs = [
             (key.replace("_", "-"), value) for key, value in named.items() if key != "mlflow" and value is not None
         ]
@@ -54,6 +57,7 @@ class Grid(Config):
     seeds: tuple[int, ...] = (0,)
     perturb: tuple[str, ...] = ()
     settings: dict[str, list[Any]] = {}
+    precision: Precision | None = None
 
     def jobs(self) -> Iterator[Job]:
         """A mistyped name is an error now, not after the jobs before it."""
@@ -66,7 +70,7 @@ class Grid(Config):
         ]
         choices = [dict(zip(self.settings, values, strict=True)) for values in product(*self.settings.values())]
         for seed, task, (name, preset), chosen in product(self.seeds, self.tasks, methods, choices):
-            yield Job(name, preset, task, seed, chosen, self.perturb)
+            yield Job(name, preset, task, seed, chosen, self.perturb, self.precision)
 
 
 def read_grids(file: Path, overrides: dict[str, Any]) -> list[Grid]:

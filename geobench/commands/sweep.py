@@ -40,6 +40,7 @@ def sweep(
     seeds: Sequence[int] = (),
     settings: Mapping[str, Sequence[Any]] | None = None,
     perturb: Iterable[str] = (),
+    precision: str | None = None,
     file: PathLike | None = None,
     devices: Sequence[str] = (),
     executor: str = "local",
@@ -48,7 +49,7 @@ def sweep(
 ) -> SweepResult:
     """Run every combination of method, task, seed and the listed values of each setting.
 
-    A method is NAME or NAME/PRESET. `file` is a TOML file with the same five keys, which the arguments override.
+    A method is NAME or NAME/PRESET. `file` is a TOML file with the same six keys, which the arguments override.
     Locally, each of `devices`, by default every GPU, runs one job at a time. `slurm` holds the job array's settings,
     and `options` are those of `run`. Finished runs are not repeated, and a failed one stops no other.
     """
@@ -57,9 +58,9 @@ def sweep(
     if not methods and file is None:
         raise GeobenchError("Give at least one --method, or a sweep file.")
     given = {"methods": methods, "tasks": tasks, "seeds": seeds, "settings": settings, "perturb": list(perturb)}
-    given = {key: value for key, value in given.items() if value}
+    given = {key: value for key, value in (given | {"precision": precision}).items() if value}
     grids = read_grids(Path(file).expanduser(), given) if file else [Grid.parse(given, "sweep")]
-    jobs = list({(str(job), job.perturb): job for grid in grids for job in grid.jobs()}.values())
+    jobs = list({(str(job), job.perturb, job.precision): job for grid in grids for job in grid.jobs()}.values())
 
     if executor == "slurm":
         outcomes = executors.through_submitit(jobs, slurm or {}, [*devices] or [None], options)

@@ -44,7 +44,8 @@ def hardware_name(device: str) -> str:
     lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
     models = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
     processor = next(models, platform.processor() or platform.machine())
-    return f"{several}{processor}, {torch.get_num_threads()} threads" if device == "cpu" else f"{processor}, MPS"
+    threads = torch.get_num_threads()
+    return f"{several}{processor}, {threads} thread{'s' * (threads > 1)}" if device == "cpu" else f"{processor}, MPS"
 
 
 def autocast(runtime: Runtime) -> torch.autocast:

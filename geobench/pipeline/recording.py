@@ -41,7 +41,9 @@ def make_record(
     recipe, task, checkpoint, summary = plan.recipe, plan.task, findings.checkpoint, findings.summary
     training, imported = checkpoint.origin.training, checkpoint.origin.imported
     transfer_from = _transfer_from(checkpoint.origin, task)
+    method = recipe.build()
     notes = [
+        *method.marks,
         imported and f"imported {checkpoint.path.name}",
         transfer_from and f"transfer from {transfer_from}",
         training and training.label_noise and f"trained under {training.label_noise}",
@@ -59,7 +61,7 @@ def make_record(
         weights=WeightsInfo(
             digest=checkpoint.origin.digest,
             checkpoint=checkpoint.path.name if plan.checkpoint else checkpoint.path.relative_to(store.root).as_posix(),
-            parameters=sum(array.size for array in checkpoint.weights.values()) + recipe.build().borrowed_parameters,
+            parameters=sum(array.size for array in checkpoint.weights.values()) + method.borrowed_parameters,
             descriptor_size=int(next(iter(summary.outcomes.values()))["descriptor_size"]),
             imported=imported,
         ),

@@ -15,10 +15,12 @@ class Protocol:
     replicates: Callable[[Outcomes], Replicates]
     main_metrics: tuple[str, ...]
     """Those that robustness is reported in. The first ranks a leaderboard."""
+    unpublished: tuple[str, ...] = ()
+    """The outcomes that a published board leaves out, since they give away the dataset's labels."""
 
 
 RETRIEVAL = Protocol(retrieval.replicates, ("recall_at_1", "ap"))
-MULTILABEL = Protocol(multilabel.replicates, ("map", "macro_f1", "accuracy"))
+MULTILABEL = Protocol(multilabel.replicates, ("map", "macro_f1", "accuracy"), ("truth", "scores", "predicted"))
 PROTOCOLS = {"retrieval": RETRIEVAL, "multi_query": RETRIEVAL, "multilabel": MULTILABEL}
 
 
@@ -29,7 +31,7 @@ class RunSummary:
     label_scores: list[LabelScore]
     position_errors: list[Score]
     outcomes: dict[tuple[str, str], Outcomes]
-    """As given, and for each clean split the `replicates` of the ranking metric, which leaderboards compare."""
+    """As given, with the `replicates` of the ranking metric, which leaderboards compare."""
 
 
 def count_places(outcomes: Outcomes) -> int:
@@ -56,10 +58,8 @@ def summarise_run(
                 label_scores.append(LabelScore(**dict(score), label=label))
             else:
                 scores.append(score)
-    kept = dict(outcomes)
-    for split in places:
-        ranking = replicates[split, CLEAN][protocol.main_metrics[0]].astype(np.float32)
-        kept[split, CLEAN] = kept[split, CLEAN] | {"replicates": ranking}
+    ranking = protocol.main_metrics[0]
+    kept = {key: part | {"replicates": replicates[key][ranking].astype(np.float32)} for key, part in outcomes.items()}
     return RunSummary(scores, [*_retention(protocol, replicates, suites)], label_scores, [*_errors(outcomes)], kept)
 
 

@@ -14,6 +14,8 @@ from geobench.engine.threads import batched, map_ahead
 from geobench.engine.trainer import Batch
 from geobench_plugins.crossview.augmentation import AUGMENTATIONS
 from geobench_plugins.crossview.sampling import Pair, Sampler
+from geobench_plugins.perturbations.graded import FRAME
+from geobench_plugins.perturbations.shift import shifted
 
 VIEWS = ("satellite", "drone")
 
@@ -31,6 +33,8 @@ class FeedConfig(Config):
     """`classic` pads, crops, mirrors and turns the satellite view; `rotate_crop` turns and zooms both views."""
     pad: FitOnly[int] = Field(10, ge=0, le=512)
     """Pixels by which `classic` and `mccg` pad before they crop."""
+    train_shift: FitOnly[int] = Field(0, ge=0, lt=FRAME)
+    """Then move the drone view as the shift test does, by up to so many pixels of 512 on each axis. Marks the run."""
 
     @model_validator(mode="after")
     def _only_pairs_repeat(self) -> Self:
@@ -87,4 +91,7 @@ class PairFeed:
         step, slot, pair = job
         satellite, drone = (self._images.read(index, self._image_size, self._resize) for index in pair)
         rng = np.random.default_rng([self._seed, step, slot, 1])
-        return pair, AUGMENTATIONS[self._config.augmentation](satellite, drone, self._config.pad, rng)
+        satellite, drone = AUGMENTATIONS[self._config.augmentation](satellite, drone, self._config.pad, rng)
+        if reach := self._config.train_shift:
+            drone = shifted(drone, *rng.integers(-reach, reach + 1, 2).tolist())
+        return pair, (satellite, drone)

@@ -47,6 +47,10 @@ class TrainedMethod(NeuralMethod):
     def fits_together(self) -> bool:
         return self.trains
 
+    @property
+    def marks(self) -> list[str]:
+        return ["trained with shifts"] if self.trains and self.config.train_shift else []
+
     def fit(self, training: Training) -> Curves:
         if not self.trains:
             return super().fit(training)

@@ -39,8 +39,12 @@ class Shift(Perturbation):
         return " ".join(words) + " black" * (self.config.fill == "black")
 
     def apply(self, image: Pixels, rng: np.random.Generator) -> Pixels:
-        height, width, _ = image.shape
-        down, right = round(self.config.y * height / FRAME), round(self.config.x * width / FRAME)
-        padding = ((max(down, 0), max(-down, 0)), (max(right, 0), max(-right, 0)), (0, 0))
-        padded = np.pad(image, padding, "reflect") if self.config.fill == "mirror" else np.pad(image, padding)
-        return padded[max(-down, 0) :, max(-right, 0) :][:height, :width]
+        return shifted(image, self.config.x, self.config.y, self.config.fill)
+
+
+def shifted(image: Pixels, x: int, y: int, fill: Fill = "mirror") -> Pixels:
+    height, width, _ = image.shape
+    down, right = round(y * height / FRAME), round(x * width / FRAME)
+    padding = ((max(down, 0), max(-down, 0)), (max(right, 0), max(-right, 0)), (0, 0))
+    padded = np.pad(image, padding, "reflect") if fill == "mirror" else np.pad(image, padding)
+    return padded[max(-down, 0) :, max(-right, 0) :][:height, :width]
