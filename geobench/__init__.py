@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from geobench.commands.locate import locate as locate
     from geobench.commands.plugins import load_plugin as load_plugin
     from geobench.commands.report import report as report
+    from geobench.commands.rerun import rerun as rerun
     from geobench.commands.run import run as run
     from geobench.commands.score import score as score
     from geobench.commands.sweep import sweep as sweep
@@ -34,6 +35,7 @@ _HOMES = {
     "load_plugin": "commands.plugins",
     "locate": "commands.locate",
     "report": "commands.report",
+    "rerun": "commands.rerun",
     "run": "commands.run",
     "score": "commands.score",
     "sweep": "commands.sweep",

@@ -73,11 +73,13 @@ def test_seeds_and_conditions_share_a_row_with_the_models_facts(university):
     records = [run_tiny("lpn", university, seed=seed) for seed in range(3)]
     swept = run_tiny("lpn", university, perturb="sdpl-shifts-100")
     board = Path("geobench-out/leaderboards/university1652.md").read_text()
-    header, _, row = re.findall(r"^\|.*", board.split("## sat2drone")[0], re.M)
+    header, _, row = re.findall(r"^\|.*", board.split("### R@1 under")[0], re.M)
     cells = dict(zip(*([cell.strip() for cell in line.split("|")] for line in (header, row)), strict=True))
     aps = [record.score("ap", "drone2sat").value for record in records]
     assert cells["AP"] == f"{np.mean(aps):.2f} ± {np.std(aps, ddof=1):.2f}"
     assert cells["Retained: sdpl-shifts-100"] == f"{swept.retention[0].value:.1f}"
+    shifted = swept.score("recall_at_1", "drone2sat", "shift:x=-100,y=100").value
+    assert re.search(rf"under each condition\n\n.*x=-100,y=100 *\|\n.*\n\| lpn .* {shifted:.2f} *\|\n", board)
     assert cells["Descriptor"] == "1,024"
     assert swept.throughput == records[0].throughput  # measured once, and then found in the cache
     assert swept.hardware in cells["Images/s"]

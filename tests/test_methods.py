@@ -1,5 +1,6 @@
 import collections
 import itertools
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -237,3 +238,17 @@ def test_training_that_learns_nothing_is_flagged_and_a_changed_recipe_is_marked(
     for message in ("lr is 0", "chance level", "1 steps, 12 images seen"):
         assert message in caplog.text
     assert "| modified" in (tmp_path / "geobench-out/leaderboards/university1652.md").read_text()
+
+
+def test_training_shifts_move_the_drone_view_alone_and_within_their_reach():
+    dot = np.zeros((64, 64, 3), np.uint8)
+    dot[32, 32] = 255
+    training = Training(training_samples(16, 2), SimpleNamespace(read=lambda *_: dot), None)
+    config = resolve_recipe("fsra", Runtime(), "shift-trained", {"augmentation": "none"}).config
+    batches = list(PairFeed(training, config, 0, 64, "bicubic").batches(range(40)))
+    satellite, drone = (
+        np.argwhere(np.concatenate([batch[view] for batch in batches])[..., 0])[:, 1:] - 32
+        for view in ("satellite", "drone")
+    )
+    assert not satellite.any()
+    assert (drone.min(axis=0).tolist(), drone.max(axis=0).tolist()) == ([-16, -16], [16, 16])

@@ -13,7 +13,7 @@ app = Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for command in (
-    *(running.run, running.sweep, running.embed, running.locate),
+    *(running.run, running.rerun, running.sweep, running.embed, running.locate),
     *(results.score, results.compare, results.report, results.leaderboard, results.ui, results.sync),
     *(inspecting.list_, inspecting.describe, inspecting.check, inspecting.cache),
 ):

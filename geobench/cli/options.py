@@ -26,6 +26,7 @@ Data = Annotated[
     Path | None,
     Option(metavar="DIR", help="The download, or your own folder or table.", show_default="in $GEOBENCH_DATA"),
 ]
+Distractors = Annotated[Path | None, Option(metavar="DIR", help="More satellite images for the gallery.")]
 Perturb = Annotated[
     list[str] | None,
     Option(metavar="NAME[:KEY=VALUE,...]", help="Also test under this condition or suite. Repeatable."),

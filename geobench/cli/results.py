@@ -55,10 +55,11 @@ def report(
 def leaderboard(
     task: options.OnlyTask = None,
     out: options.Out = None,
+    to: Annotated[Path | None, Option(metavar="DIR", help="Add the records to these shareable boards.")] = None,
 ) -> None:
-    """Rebuild the leaderboards from the records, and print them."""
-    for path in geobench.leaderboard(task, out=out):
-        print(path.read_text("utf-8"))
+    """Rebuild the leaderboards from the records, and print or publish them."""
+    for path in geobench.leaderboard(task, out=out, to=to):
+        print(path if to else path.read_text("utf-8"))
 
 
 def ui(

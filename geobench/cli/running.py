@@ -17,7 +17,7 @@ def run(
     method: options.MethodName,
     task: Annotated[str, Option(help="A task from `geobench list`, or a task's .toml file.")] = "demo",
     data: options.Data = None,
-    distractors: Annotated[Path | None, Option(metavar="DIR", help="More satellite images for the gallery.")] = None,
+    distractors: options.Distractors = None,
     out: options.Out = None,
     preset: options.Preset = None,
     settings: options.Settings = None,
@@ -61,6 +61,24 @@ def run(
             f"Suspects:    {store.record_path(record.task.name, record.id).with_name(record.suspects)}", file=sys.stderr
         )
     print(f"Leaderboard: {store.leaderboard_path(record.task.name)}", file=sys.stderr)
+
+
+def rerun(
+    record: Annotated[str, Argument(help="A record's file or id.")],
+    task: Annotated[str | None, Option(metavar="FILE.toml", help="Its task, if that is not installed.")] = None,
+    data: options.Data = None,
+    distractors: options.Distractors = None,
+    checkpoint: options.Checkpoint = None,
+    out: options.Out = None,
+    device: options.Device = None,
+    plugin: options.Plugins = None,
+) -> None:
+    """Repeat a run from its record alone. The exit status is 1 if a score differs."""
+    result = geobench.rerun(
+        record, task=task, data=data, distractors=distractors, checkpoint=checkpoint, out=out, device=device
+    )
+    print(result.summary())
+    sys.exit(bool(result.differing))
 
 
 def sweep(

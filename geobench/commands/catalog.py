@@ -58,10 +58,11 @@ def _details(spec: Spec) -> str:
         sections.append(kind.how_to_get)
     if issubclass(kind, Perturbation):
         sections.append(f"Views: {', '.join(kind.views)}. Roles: {', '.join(kind.roles)}. Stage: {kind.stage}.")
-    defaults = kind.settings_with({})
+    fields = kind.config_type().model_fields
+    defaults = {key: field.default for key, field in fields.items() if not field.is_required()} | kind.settings_with({})
     rows = [
         (key, as_typed(defaults.get(key, "(required)")), " ".join((field.description or "").split()))
-        for key, field in kind.config_type().model_fields.items()
+        for key, field in fields.items()
     ]
     if rows:
         sections.append(tabulate(rows, ["setting", "default", "meaning"], disable_numparse=True))

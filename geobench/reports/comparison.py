@@ -1,15 +1,15 @@
 """Paired differences between two entries on the same test data."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from geobench.api import GeobenchError
 from geobench.protocols.intervals import Replicates, p_value, percentile_interval
-from geobench.protocols.scores import OF_LABEL
-from geobench.protocols.summary import PROTOCOLS, count_places
+from geobench.protocols.scores import CLEAN, OF_LABEL, Outcomes
+from geobench.protocols.summary import PROTOCOLS, Protocol
 from geobench.reports.entries import Entry
 from geobench.reports.labels import TITLES
 from geobench.reports.summary import task_title
@@ -71,24 +71,45 @@ def require_comparable(records: Sequence[Record]) -> None:
             )
 
 
-def compare_entries(a: Entry, b: Entry, store: Store) -> Comparison:
+def compare_entries(a: Entry, b: Entry, store: Store, suites: Mapping[str, Sequence[str]]) -> Comparison:
+    """`suites` gives each suite's conditions."""
     require_comparable([a.first, b.first])
     if a.first.training and b.first.training and a.first.training.fingerprint != b.first.training.fingerprint:
         log.warning("The two runs were trained on different data.")
-    cases = dict.fromkeys((score.split, score.condition) for record in a.records for score in record.scores)
     differences = []
-    for split, condition in (case for case in cases if b.by_seed(*case)):
-        (ours, places), (theirs, _) = (_mean_replicates(entry, split, condition, store) for entry in (a, b))
-        for metric in (metric for metric in ours if OF_LABEL not in metric):
-            gap = ours[metric] - theirs[metric]
-            values = (ours[metric].item(0), theirs[metric].item(0), gap.item(0), *percentile_interval(gap))
-            differences.append(Difference(split, condition, metric, *values, p_value(gap, places)))
-    names = (f"{entry.name} (seed {', '.join(map(str, entry.by_seed(*next(iter(cases)))))})" for entry in (a, b))
+    for split in a.first.data.splits:
+        shared = [name for name in (CLEAN, *a.conditions) if a.by_seed(split, name) and b.by_seed(split, name)]
+        ours, theirs = ({name: _seed_mean(entry, split, name, store) for name in shared} for entry in (a, b))
+        for suite in (suite for suite in a.suites if suite in b.suites):
+            if members := [name for name in suites.get(suite, ()) if name in shared]:
+                for own in (ours, theirs):
+                    own[f"mean of {suite}"] = _mean([own[name] for name in members])
+        for name in ours:
+            differences += _differences(split, name, ours[name], theirs[name], a.first.data.splits[split].places)
+    names = (f"{entry.name} (seed {', '.join(map(str, sorted({r.seed for r in entry.records})))})" for entry in (a, b))
     return Comparison(next(names), next(names), task_title(a.first), differences)
 
 
-def _mean_replicates(entry: Entry, split: str, condition: str, store: Store) -> tuple[Replicates, int]:
-    """Over the entry's seeds, and the number of places."""
-    outcomes = [store.outcomes(record, split, condition) for record in entry.by_seed(split, condition).values()]
-    seeds = [PROTOCOLS[entry.first.task.protocol].replicates(part) for part in outcomes]
-    return {metric: np.mean([seed[metric] for seed in seeds], axis=0) for metric in seeds[0]}, count_places(outcomes[0])
+def _differences(split: str, condition: str, a: Replicates, b: Replicates, places: int) -> Iterator[Difference]:
+    for metric in (metric for metric in a if metric in b and OF_LABEL not in metric):
+        gap = a[metric] - b[metric]
+        values = (a[metric].item(0), b[metric].item(0), gap.item(0), *percentile_interval(gap))
+        yield Difference(split, condition, metric, *values, p_value(gap, places))
+
+
+def _seed_mean(entry: Entry, split: str, condition: str, store: Store) -> Replicates:
+    protocol = PROTOCOLS[entry.first.task.protocol]
+    outcomes = (store.outcomes(record, split, condition) for record in entry.by_seed(split, condition).values())
+    return _mean([_replicates(protocol, part) for part in outcomes])
+
+
+def _replicates(protocol: Protocol, outcomes: Outcomes) -> Replicates:
+    """A published record may have only those of the ranking metric."""
+    if all(name in outcomes for name in protocol.unpublished):
+        return protocol.replicates(outcomes)
+    return {protocol.main_metrics[0]: outcomes["replicates"].astype(float)} if "replicates" in outcomes else {}
+
+
+def _mean(parts: Sequence[Replicates]) -> Replicates:
+    metrics = [metric for metric in parts[0] if all(metric in part for part in parts)]
+    return {metric: np.mean([part[metric] for part in parts], axis=0) for metric in metrics}

@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from urllib.parse import quote
 
@@ -11,12 +11,14 @@ import numpy as np
 from geobench.api import GeobenchError
 from geobench.engine.files import atomic_write
 from geobench.protocols.intervals import Replicate, p_value
+from geobench.protocols.scores import CLEAN
 from geobench.reports.entries import Entry, Estimate, group_records
-from geobench.reports.labels import TITLES, footnote, metric_titles
+from geobench.reports.labels import TITLES, condition_title, footnote, metric_titles
 from geobench.reports.quoted import quoted_tables
 from geobench.reports.tables import Markdown, Table, escape_markdown
 from geobench.results.record import Record
 from geobench.results.store import Store
+from geobench.tasks import load_task
 
 log = logging.getLogger(__name__)
 
@@ -39,35 +41,55 @@ def write_leaderboards(store: Store, tasks: Iterable[str]) -> list[Path]:
     return paths
 
 
-def render_leaderboard(task: str, records: Sequence[Record], store: Store) -> str:
+def render_leaderboard(
+    task: str, records: Sequence[Record], store: Store, records_link: str = "../records", how_to_add: str = ""
+) -> str:
+    """`records_link` leads from the page to the store's records. `how_to_add` is Markdown."""
     boards = defaultdict(list)
     for record in records:
         for split, info in record.data.splits.items():
             order = (not record.data.official, -record.task.version, record.data.status, bool(record.transfer_from))
             boards[(*order, split, info.fingerprint), split].append(record)
-    sections = [f"# {escape_markdown(task)}"]
+    sections = [f"# {escape_markdown(task)}", escape_markdown(_description(task))]
     if records:
-        sections += [_LEGEND, *(_board(split, own, store).markdown() for (_, split), own in sorted(boards.items()))]
+        sections.append(_LEGEND)
+        for (_, split), own in sorted(boards.items()):
+            ranked = _ranked(own, split)
+            sections.append(_board(split, ranked, store, records_link).markdown())
+            sections += (table.markdown("###") for table in _by_condition(split, ranked))
         sections.append(escape_markdown(footnote(metric_titles(records[0].scores))))
     else:
-        command = f"geobench run --method METHOD --task {task} --data FOLDER"
-        sections.append(f"Nothing has been measured on these data yet. To add a row: `{command}`")
+        sections.append("Nothing has been measured on these data yet.")
+        how_to_add = how_to_add or f"To add a row: `geobench run --method METHOD --task {task} --data FOLDER`"
+    sections.append(how_to_add)
     if quoted := [table.markdown("###") for table in quoted_tables(task)]:
         sections += ["## Quoted from papers", _QUOTED, *quoted]
     return "\n\n".join(filter(None, sections)) + "\n"
 
 
-def _board(split: str, records: list[Record], store: Store) -> Table:
-    first, entries = records[0], group_records(records)
+def _description(task: str) -> str:
+    try:
+        found = load_task(task)
+    except GeobenchError:  # a task that was run from its file or class is not known here
+        return ""
+    return f"{found.summary.rstrip('.')}. {found.note}"
+
+
+def _ranked(records: list[Record], split: str) -> list[Entry]:
+    return sorted(group_records(records), key=lambda entry: (-_ranking_score(entry, split).value, entry.name))
+
+
+def _board(split: str, entries: list[Entry], store: Store, records_link: str) -> Table:
+    first = entries[0].first
     titles = metric_titles([*first.scores, *first.position_errors])
     headline = entries[0].main_metrics[0]
     suites = sorted({suite for entry in entries for suite in entry.suites if entry.estimate(headline, split, suite)})
-    ranked = sorted(((_estimate(e, headline, split), e) for e in entries), key=lambda row: (-row[0].value, row[1].name))
-    leader = _replicate(ranked[0][1], split, store)
+    leader = _replicate(entries[0], split, store)
 
     rank_of_score: dict[float, int] = {}
     rows = []
-    for position, (estimate, entry) in enumerate(ranked, 1):
+    for position, entry in enumerate(entries, 1):
+        estimate = _ranking_score(entry, split)
         rank = rank_of_score.setdefault(round(estimate.value, 9), position)
         own = _replicate(entry, split, store) if position > 1 else None
         tied = leader is not None and own is not None and p_value(leader - own, first.data.splits[split].places) >= 0.05
@@ -77,7 +99,7 @@ def _board(split: str, records: list[Record], store: Store) -> Table:
             [
                 *(f"{rank}{' ≈' * tied}", entry.name, estimate.with_interval(), *others),
                 *(f"{share.value:.1f}" if share else "" for share in retained),
-                *_facts(entry, split),
+                *_facts(entry, records_link),
             ]
         )
     headers = [
@@ -86,11 +108,19 @@ def _board(split: str, records: list[Record], store: Store) -> Table:
         *("Backbone", "Recipe", "Parameters", "Descriptor", "Images/s", "Records by seed"),
     ]
     title = f"{split}: {first.data.status}, task version {first.task.version}"
-    return Table(title + ", trained on other data" * bool(first.transfer_from), headers, rows, _note(split, records))
+    return Table(title + ", trained on other data" * bool(first.transfer_from), headers, rows, _note(split, entries))
 
 
-def _estimate(entry: Entry, metric: str, split: str) -> Estimate:
-    estimate = entry.estimate(metric, split)
+def _by_condition(split: str, entries: list[Entry]) -> Iterator[Table]:
+    metric, known = entries[0].main_metrics[0], {name: info for e in entries for name, info in e.conditions.items()}
+    if tested := [name for name in known if any(entry.estimate(metric, split, name) for entry in entries)]:
+        headers = ["Method", CLEAN, *(condition_title(name, known[name]) for name in tested)]
+        rows = [[e.name, *(str(e.estimate(metric, split, name) or "") for name in (CLEAN, *tested))] for e in entries]
+        yield Table(f"{TITLES[metric]} under each condition", headers, rows)
+
+
+def _ranking_score(entry: Entry, split: str) -> Estimate:
+    estimate = entry.estimate(entry.main_metrics[0], split)
     assert estimate is not None
     return estimate
 
@@ -104,11 +134,11 @@ def _replicate(entry: Entry, split: str, store: Store) -> Replicate | None:
     return np.mean(seeds, axis=0, dtype=float)
 
 
-def _facts(entry: Entry, split: str) -> list[str]:
+def _facts(entry: Entry, records_link: str) -> list[str]:
     record = entry.first
     speed = max(filter(None, (r.throughput for r in entry.records)), key=lambda t: t.images, default=None)
     links = (
-        f"[{r.seed}: {escape_markdown(r.id)}]({quote(f'../records/{r.task.name}/{r.id}.json')})"
+        f"[{r.seed}: {escape_markdown(r.id)}]({quote(f'{records_link}/{r.task.name}/{r.id}.json')})"
         for r in sorted(entry.records, key=lambda r: r.seed)
     )
     return [
@@ -121,7 +151,8 @@ def _facts(entry: Entry, split: str) -> list[str]:
     ]
 
 
-def _note(split: str, records: list[Record]) -> str:
+def _note(split: str, entries: list[Entry]) -> str:
+    records = [record for entry in entries for record in entry.records]
     info = records[0].data.splits[split]
     differences = sorted({text for record in records for text in record.data.differences})
     tested = f"{info.queries:,} test photos."

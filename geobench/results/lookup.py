@@ -11,11 +11,15 @@ RunName = Record | PathLike
 """A record, its file, its id or the start of that, or a name on the leaderboard, which stands for all its seeds."""
 
 
-def all_records(store: Store, task: str | None) -> list[Record]:
+def require_records(store: Store, task: str | None) -> None:
     if not store.tasks():
         raise GeobenchError(f"There are no records in {store.root}. Run something first, or pass --out.")
     if task is not None and task not in store.tasks():
         raise unknown_name("task with records", task, store.tasks())
+
+
+def all_records(store: Store, task: str | None) -> list[Record]:
+    require_records(store, task)
     return sorted(store.records(task), key=lambda record: record.created)
 
 
@@ -25,7 +29,8 @@ def find_records(store: Store, run: RunName, task: str | None = None) -> list[Re
     if str(run).lower().endswith(".json"):
         return [store.open(Path(run).expanduser())]
     records, text = all_records(store, task), str(run).strip()
-    if named := [record for record in records if record.name == text]:
+    named = [record for record in records if record.name == text]
+    if named := named or [record for record in records if record.name.startswith(f"{text} (")]:  # less its marks
         return named
     by_id = [record for record in records if len(text) >= 4 and record.id.startswith(text.lower())]
     if len(by_id) > 1:

@@ -3,11 +3,13 @@
 import json
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 from filelock import FileLock, Timeout
+from numpy.lib.npyio import NpzFile
 
 from geobench.api import GeobenchError
 from geobench.api.errors import first_line
@@ -71,19 +73,34 @@ class Store:
         if record.suspects:
             with atomic_write(path.with_name(record.suspects)) as file:
                 file.write(as_csv([("condition", "photo", "label", "given", "suggested"), *suspects]).encode())
-        with atomic_write(path) as file:
+        self._write_record(record)
+
+    def copy(self, record: Record, source: "Store", without: Collection[str]) -> None:
+        """A record of another store with its outcomes, less the named arrays. The suspects' file stays behind."""
+        with source._archive(record) as archive:
+            arrays = {key: archive[key] for key in archive.files if key.rpartition("/")[2] not in without}
+        save_arrays(self.record_path(record.task.name, record.id).with_name(record.outcomes), arrays, compress=True)
+        self._write_record(record)
+
+    def _write_record(self, record: Record) -> None:
+        with atomic_write(self.record_path(record.task.name, record.id)) as file:
             file.write(record.model_dump_json(indent=2).encode() + b"\n")
 
     def outcomes(self, record: Record, split: str, condition: str = CLEAN, only: str | None = None) -> Outcomes:
         """What happened to each query, or `only` one array of it."""
+        with self._archive(record) as archive:
+            if only:
+                return {only: archive[f"{split}/{condition}/{only}"]}
+            keys = [f"{split}/{CLEAN}/{name}" for name in _SAME_UNDER_ALL_CONDITIONS]
+            keys += [key for key in archive.files if key.rpartition("/")[0] == f"{split}/{condition}"]
+            return {key.rpartition("/")[2]: archive[key] for key in keys}
+
+    @contextmanager
+    def _archive(self, record: Record) -> Iterator[NpzFile]:
         path = self._folders.get(record.id, self.root / "records" / record.task.name) / record.outcomes
         try:
             with path.open("rb") as file, np.load(file) as archive:
-                if only:
-                    return {only: archive[f"{split}/{condition}/{only}"]}
-                keys = [f"{split}/{CLEAN}/{name}" for name in _SAME_UNDER_ALL_CONDITIONS]
-                keys += [key for key in archive.files if key.rpartition("/")[0] == f"{split}/{condition}"]
-                return {key.rpartition("/")[2]: archive[key] for key in keys}
+                yield archive
         except Exception as error:  # zipfile, zlib and numpy each have their own errors for damage
             raise GeobenchError(f"The per-query outcomes {path} cannot be read ({first_line(error)}).") from error
 

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.patches import Rectangle
 from sklearn.metrics import precision_recall_curve
 
-from geobench.api import Regions
+from geobench.api import GeobenchError, Regions
 from geobench.protocols.scores import CLEAN
 from geobench.reports.entries import Entry
 from geobench.reports.figures.canvas import Drawing, finish, legend, line_style, panels, wrapped
@@ -23,6 +23,8 @@ _MOST_LABELS, _CHAINS_DRAWN = 60, 4
 def precision_recall(entries: Sequence[Entry], store: Store) -> Drawing:
     split = next(iter(entries[0].first.data.splits))
     outcomes = [store.outcomes(entry.first, split) for entry in entries]
+    if any("truth" not in own for own in outcomes):
+        raise GeobenchError("A published record does not hold the test labels.")
     labels = outcomes[0]["labels"][outcomes[0]["truth"].any(axis=0)][:_MOST_LABELS]
     figure, axes = panels(len(labels), 6, 1.9, 1.8, sharex=True, sharey=True)
     for panel, label in zip(axes, labels, strict=True):

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
 from threadpoolctl import threadpool_limits
 
 from geobench.api import Classifier, Features, FitOnly, Images, Pixels, Runtime, Weights
@@ -30,6 +30,12 @@ class PatchConfig(BackboneConfig):
     """A larger photo is also searched in tiles of about this side, so that small objects can be found."""
     bing_folder: FitOnly[Path | None] = None
     """A folder with OpenCV's trained BING filter, in place of the built-in ring."""
+
+    @model_serializer(mode="wrap")
+    def _without_an_unused_backbone(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """Or records and leaderboards would name a network that never ran."""
+        unused = () if self.features == "deep" else BackboneConfig.model_fields
+        return {key: value for key, value in dump(self).items() if key not in unused}
 
 
 @dataclass(frozen=True)
