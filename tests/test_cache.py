@@ -88,8 +88,8 @@ def test_interrupted_embedding_resumes(university, monkeypatch):
     monkeypatch.setattr(embedding, "_CPU_SHARD", 5)
     save = embedding.save_shard
 
-    def save_then_stop(*arguments):
-        save(*arguments)
+    def save_then_stop(*arguments, **arrays):
+        save(*arguments, **arrays)
         if len(arguments[1]) == 5:
             raise KeyboardInterrupt
 

@@ -244,7 +244,7 @@ def test_training_shifts_move_the_drone_view_alone_and_within_their_reach():
     dot = np.zeros((64, 64, 3), np.uint8)
     dot[32, 32] = 255
     training = Training(training_samples(16, 2), SimpleNamespace(read=lambda *_: dot), None)
-    config = resolve_recipe("fsra", Runtime(), "shift-trained", {"augmentation": "none"}).config
+    config = resolve_recipe("sample4geo", Runtime(), "shift-trained", {"augmentation": "none", "batch_size": 8}).config
     batches = list(PairFeed(training, config, 0, 64, "bicubic").batches(range(40)))
     satellite, drone = (
         np.argwhere(np.concatenate([batch[view] for batch in batches])[..., 0])[:, 1:] - 32

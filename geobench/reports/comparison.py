@@ -76,7 +76,7 @@ def compare_entries(a: Entry, b: Entry, store: Store, suites: Mapping[str, Seque
     require_comparable([a.first, b.first])
     if a.first.training and b.first.training and a.first.training.fingerprint != b.first.training.fingerprint:
         log.warning("The two runs were trained on different data.")
-    differences = []
+    differences: list[Difference] = []
     for split in a.first.data.splits:
         shared = [name for name in (CLEAN, *a.conditions) if a.by_seed(split, name) and b.by_seed(split, name)]
         ours, theirs = ({name: _seed_mean(entry, split, name, store) for name in shared} for entry in (a, b))

@@ -54,7 +54,7 @@ class Fsra(TripletMethod):
         "pad": 0,
         "decay_at": (70, 110),
     }
-    presets = {"published": {"backbone": fsra_vit.NAME}, "shift-trained": {"train_shift": 128}}
+    presets = {"published": {"backbone": fsra_vit.NAME}}
 
     def build(self, backbone: Backbone) -> FsraNetwork:
         return FsraNetwork(backbone, self.config.regions)

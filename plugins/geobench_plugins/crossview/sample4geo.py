@@ -83,6 +83,7 @@ class Sample4Geo(TrainedMethod):
         "clip_value": 100.0,
         "augmentation": "sample4geo",
     }
+    presets = {"shift-trained": {"backbone": "vit_small_patch16_224.augreg_in21k_ft_in1k", "train_shift": 128}}
 
     @property
     def departures(self) -> list[str]:
