@@ -24,9 +24,11 @@ log = logging.getLogger(__name__)
 
 _LEGEND = (
     "Measured scores in percent, ranked by the first. In brackets is its 95% interval, and after ± the deviation over "
-    "seeds. ≈ marks a row that a paired test cannot tell from the leader (p ≥ 0.05). Retained is the mean of that "
-    "score under a suite of perturbations, as a share of the clean one."
+    "seeds. ≈ marks a row that a paired test cannot tell from the leader (p ≥ 0.05). The interval and the test cover "
+    "the choice of test places, not of seeds. Retained is the mean of that score under a suite of perturbations, as a "
+    "share of the clean one."
 )
+_BUDGET = "Methods run under the task's small budget, not their full recipes; each record lists the departures."
 _QUOTED = "geobench did not measure these. Arithmetic says whether the official scorer can give each pair of figures."
 
 
@@ -72,7 +74,7 @@ def _description(task: str) -> str:
         found = load_task(task)
     except GeobenchError:  # a task that was run from its file or class is not known here
         return ""
-    return f"{found.summary.rstrip('.')}. {found.note}"
+    return f"{found.summary.rstrip('.')}. {found.note} {_BUDGET * bool(found.budget.settings)}"
 
 
 def _ranked(records: list[Record], split: str) -> list[Entry]:
