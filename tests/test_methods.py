@@ -252,3 +252,10 @@ def test_training_shifts_move_the_drone_view_alone_and_within_their_reach():
     )
     assert not satellite.any()
     assert (drone.min(axis=0).tolist(), drone.max(axis=0).tolist()) == ([-16, -16], [16, 16])
+
+
+def test_a_backbone_of_the_budgets_other_family_counts_as_a_change():
+    budget = load_task("naip").budget
+    vit = {"backbone": budget.families["transformer"]["backbone"]}
+    assert resolve_recipe("sample4geo", Runtime(), settings=vit, budget=budget).changed == vit
+    assert resolve_recipe("fsra", Runtime(), settings=vit, budget=budget).changed == {}

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -82,7 +83,7 @@ def resolve_recipe(
     if preset is not None and preset not in method_type.presets:
         raise unknown_name(f"{name} preset", preset, method_type.presets)
     values = dict(method_type.presets[preset]) if preset else {}
-    settings = dict(settings or {})
+    settings, of_preset = dict(settings or {}), dict(values)
     if origin is not None:
         if origin.method != name:
             raise GeobenchError(f"The checkpoint is of {origin.method}, not {name}. Use --method {origin.method}.")
@@ -99,7 +100,12 @@ def resolve_recipe(
     if origin is not None and origin.imported:  # its settings may be text
         unchanged = method_type.configure(values, name).model_dump(mode="json")
     changed = {key: value for key, value in config.model_dump(mode="json").items() if key in settings}
-    changed = {key: value for key, value in changed.items() if key not in unchanged or value != unchanged[key]}
+    usual = unchanged
+    if origin is None and budget is not None:  # a setting that moves it to another family's budget is a change too
+        with suppress(GeobenchError):  # a method may have a setting without a default
+            plain = method_type(method_type.configure(of_preset, name), runtime)
+            usual = method_type.settings_with(of_preset | _budget_settings(budget, plain))
+    changed = {key: value for key, value in changed.items() if not value == unchanged.get(key, ...) == usual.get(key)}
     if origin is not None:
         if fixed := sorted(changed.keys() & config.only_for("fit")):
             raise GeobenchError(f"A checkpoint is already trained, so {', '.join(fixed)} cannot be changed on it.")
