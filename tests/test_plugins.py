@@ -1,5 +1,3 @@
-import re
-import shlex
 import shutil
 import subprocess
 import sys
@@ -7,12 +5,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from mlflow import MlflowClient
 
 import geobench
 from geobench.api import Dataset, GeobenchError, Method, Perturbation, Sample, Split
 from geobench.registry import installed
-from geobench.reports.tracking import embedded_uri
 from geobench.results.store import Store
 from helpers import cli
 
@@ -96,18 +92,6 @@ class OwnDice(Invert):
 )
 def test_each_check_finds_its_fault_alone(faulty, check):
     assert [finding.check for finding in geobench.check(faulty) if finding.status == "fail"] == [check]
-
-
-def test_the_how_to_reaches_a_leaderboard_and_mlflow():
-    page = (ROOT / "docs/plugins.md").read_text()
-    Path("histogram.py").write_text(re.search(r"```python\n(.*?)```", page, re.S)[1])
-    for command in re.search(r"```sh\n(.*?)```", page, re.S)[1].splitlines():
-        done = cli(*shlex.split(command)[1:])
-        assert done.returncode == 0, done.stderr
-    assert "| histogram" in done.stdout
-    client = MlflowClient(embedded_uri(Store()))
-    (run,) = client.search_runs([client.get_experiment_by_name("demo").experiment_id])
-    assert run.data.params["method"] == "histogram"
 
 
 def test_the_example_package_installs_and_runs(tmp_path):

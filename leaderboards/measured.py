@@ -1,0 +1,67 @@
+"""The committed records, as the docs read them."""
+
+import zlib
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from geobench.protocols.intervals import RESAMPLES, Replicate, percentile_interval
+from geobench.protocols.scores import CLEAN
+from geobench.reports.entries import Entry, find_entry
+from geobench.results.store import Store
+
+FOLDER = Path(__file__).parent
+STORE = Store(FOLDER)
+HORIZONTAL = ("shift:x=100,y=0",)
+MAIN_DIAGONAL = ("shift:x=100,y=100", "shift:x=-100,y=-100")
+OTHER_DIAGONAL = ("shift:x=100,y=-100", "shift:x=-100,y=100")
+SHIFTS = HORIZONTAL + MAIN_DIAGONAL + OTHER_DIAGONAL
+NOISY, VERY_NOISY = "swap-labels:rate=0.113", "swap-labels:rate=0.3"
+_LENDS_ITS_SPREAD = {"naip": ("sdpl", "lpn"), "ucmerced": ("probe",), "large-photos": ("probe",)}
+"""To a row that has one seed."""
+
+
+@cache
+def entry(task: str, name: str) -> Entry:
+    return find_entry(STORE, name, task)
+
+
+def _seeds(task: str, name: str, conditions: Sequence[str], less: Sequence[str]) -> NDArray[np.float64]:
+    """[seed, replicate] of the first split's ranking score: its mean under `conditions`, less that under `less`."""
+    row = entry(task, name)
+    split = next(iter(row.first.data.splits))
+
+    def mean(names: Sequence[str]) -> NDArray[np.float64]:
+        parts = [
+            [
+                STORE.outcomes(record, split, own, "replicates")["replicates"]
+                for record in row.by_seed(split, own).values()
+            ]
+            for own in names
+        ]
+        return np.mean(parts, axis=0, dtype=float)
+
+    return mean(conditions) - (mean(less) if less else 0)
+
+
+def ranking(task: str, name: str, *conditions: str) -> Replicate:
+    """The mean over seeds and conditions. Its resamples cover the test places, as on the boards."""
+    return _seeds(task, name, conditions or [CLEAN], ()).mean(axis=0)
+
+
+def with_seed_noise(task: str, name: str, *conditions: str, less: Sequence[str] = ()) -> Replicate:
+    """Likewise, but each resample also gets the luck of training, which can decide a small difference."""
+    cases = conditions or [CLEAN]
+    own = _seeds(task, name, cases, less)
+    like = [own] if len(own) > 1 else [_seeds(task, other, cases, less) for other in _LENDS_ITS_SPREAD[task]]
+    variance = np.mean([seeds[:, 0].var(ddof=1) for seeds in like]) / len(own)
+    luck = np.random.RandomState(zlib.crc32(name.encode())).normal(0, variance**0.5, RESAMPLES)
+    return own.mean(axis=0) + np.append(0, luck)
+
+
+def with_interval(replicate: Replicate, sign: str = "") -> str:
+    low, high = percentile_interval(replicate)
+    return f"{replicate[0]:{sign}.1f} ({low:{sign}.1f} to {high:{sign}.1f})"

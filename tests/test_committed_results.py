@@ -1,0 +1,64 @@
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+import geobench
+from geobench.commands.jobs import read_grids
+from geobench.pipeline.conditions import parse_conditions
+from geobench.results.store import Store
+
+FOLDER = Path(__file__).parents[1] / "leaderboards"
+STORE = Store(FOLDER)
+
+
+def boards(folder):
+    return {path.name: path.read_text("utf-8") for path in folder.glob("*.md")}
+
+
+def test_the_boards_are_what_the_records_give(caplog):
+    copy = shutil.copytree(FOLDER, Path("leaderboards"), ignore=shutil.ignore_patterns("*.md"))
+    geobench.leaderboard(to=copy)
+    assert boards(copy) == boards(FOLDER)
+    assert not caplog.records
+
+
+def test_every_measured_row_links_its_records_and_every_record_is_linked():
+    linked = set()
+    for board in boards(FOLDER).values():
+        for row in re.findall(r"^\| \d+[ ≈]+\|.*", board, re.M):
+            links = re.findall(r"\]\((records/.*?)\)", row)
+            assert links, row
+            linked.update(FOLDER / link for link in links)
+    assert linked == set(FOLDER.glob("records/*/*.json"))
+
+
+def test_the_docs_tables_are_what_the_records_give(monkeypatch):
+    monkeypatch.syspath_prepend(FOLDER)
+    from update_docs import PAGES, updated
+
+    for page in (path.read_text("utf-8") for path in PAGES):
+        assert "<!-- generated" in page
+        assert updated(page) == page
+
+
+def test_a_sweep_file_rebuilds_every_record():
+    jobs = [job for file in FOLDER.glob("sweeps/*.toml") for grid in read_grids(file, {}) for job in grid.jobs()]
+    for record in STORE.records():
+        method = record.method
+        assert any(
+            (job.task, job.method, job.preset, job.seed) == (record.task.name, method.name, method.preset, record.seed)
+            and job.precision in (None, record.precision)
+            and method.changed.items() <= job.settings.items() <= method.config.items()
+            and {condition.name for condition in parse_conditions(job.perturb)[1:]} == record.conditions.keys()
+            for job in jobs
+        ), record.name
+
+
+def test_recorded_recalls_follow_from_the_per_query_ranks():
+    scores = [(record, score) for record in STORE.records() for score in record.scores if score.metric == "recall_at_1"]
+    assert scores
+    for record, score in scores:
+        ranks = STORE.outcomes(record, score.split, score.condition, "rank")["rank"]
+        assert score.value == pytest.approx(100 * (ranks == 1).mean())
