@@ -7,6 +7,7 @@ from matplotlib.figure import Figure
 from tabulate import tabulate
 
 import claims
+from geobench.protocols.intervals import percentile_interval
 from geobench.reports.figures.canvas import style
 from measured import FOLDER, SHIFTS, entry, ranking
 
@@ -46,7 +47,7 @@ def draw() -> None:
     panel, rows = figure.subplots(), np.arange(len(names))
     for title, conditions, offset, marker in (("centred", (), 0.13, "o"), ("shifted by 100 px", SHIFTS, -0.13, "s")):
         scores = np.array([ranking("naip", name, *conditions) for name in names])
-        reach = abs(np.quantile(scores[:, 1:], [0.025, 0.975], axis=1) - scores[:, 0])
+        reach = abs(np.transpose([*map(percentile_interval, scores)]) - scores[:, 0])
         panel.errorbar(scores[:, 0], rows + offset, xerr=reach, fmt=marker, markersize=5, label=f"query {title}")
     panel.set_yticks(rows, [entry("naip", name).name.replace(" (", "\n(") for name in names])
     panel.set(xlim=(0, 100), xlabel="drone-to-satellite Recall@1 on naip (JPEG copy), with 95% intervals")

@@ -81,7 +81,8 @@ def test_quick_commands_run_as_written(page, desk, monkeypatch):
     if page.name == "plugins.md":
         assert "| histogram" in done.stdout
         client = MlflowClient(embedded_uri(Store()))
-        assert client.search_runs([client.get_experiment_by_name("demo").experiment_id], "params.method = 'histogram'")
+        runs = client.search_runs([client.get_experiment_by_name("demo").experiment_id])
+        assert [run.data.params["method"] for run in runs].count("histogram") == 1
 
 
 @each_page

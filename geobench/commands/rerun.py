@@ -6,6 +6,7 @@ from typing import NamedTuple
 from geobench.api import GeobenchError
 from geobench.commands.plugins import TaskName
 from geobench.commands.run import run
+from geobench.protocols.summary import PROTOCOLS
 from geobench.reports.labels import TITLES
 from geobench.reports.tables import Table
 from geobench.results.lookup import RunName, find_records
@@ -35,7 +36,7 @@ class Rerun(NamedTuple):
         return {key: (value, after.get(key)) for key, value in before.items()}
 
     def summary(self) -> str:
-        ranking, count = self.original.scores[0].metric, len(self.original.scores)
+        ranking, count = PROTOCOLS[self.original.task.protocol].main_metrics[0], len(self.original.scores)
         rows = [
             [split, condition, f"{value:.2f}", "" if again is None else f"{again:.2f}"]
             for (split, condition, metric), (value, again) in self._pairs().items()
