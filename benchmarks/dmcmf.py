@@ -14,7 +14,7 @@ from tabulate import tabulate
 from timing import each_in_a_new_process, median_seconds, peak_mebibytes, write_jpegs
 
 from geobench.api import Runtime, Sample, Training
-from geobench.engine.images import Picture, PictureList
+from geobench.engine.images import ImageList, PerturbedSample
 from geobench_plugins.categorization.dmcmf.graphlets import Graphlets
 from geobench_plugins.categorization.dmcmf.method import Dmcmf
 from geobench_plugins.categorization.dmcmf.patches import extract_patches
@@ -43,7 +43,7 @@ def fitted(images: RandomPatches, **settings) -> Dmcmf:
 
 
 def to_graphlets(file: Path) -> tuple[str, str, str]:
-    images = PictureList([Picture(Sample("", "photo", "", file))])
+    images = ImageList([PerturbedSample(Sample("", "photo", "", file))])
     seconds = median_seconds(
         lambda: Graphlets.build(*extract_patches(images, Dmcmf.configure({}), Runtime()), 5, "stacked", 0)
     )

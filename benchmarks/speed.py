@@ -18,7 +18,7 @@ from torch.utils.flop_counter import FlopCounterMode
 import geobench
 from geobench.api import Runtime, Sample, images_below
 from geobench.engine.devices import choose_runtime, hardware_name
-from geobench.engine.images import Picture, PictureList
+from geobench.engine.images import ImageList, PerturbedSample
 from geobench.protocols import retrieval
 from geobench.protocols.summary import RETRIEVAL, summarise
 
@@ -55,7 +55,7 @@ def sdpl_rows(data: Path, runtime: Runtime) -> Iterator[Row]:
     with torch.no_grad(), FlopCounterMode(display=False) as counter:
         baseline.eval()(torch.zeros(1, 3, 512, 512, device=device))
     files = [*images_below(folder := data / "test/query_drone")]
-    images = PictureList([Picture(Sample("", "", "", file)) for file in files])
+    images = ImageList([PerturbedSample(Sample("", "", "", file)) for file in files])
     method.embed(warm_up if on_cpu else images)
     ours, theirs = once(lambda: method.embed(images)), once(lambda: plain.embed(baseline, folder, 512, True, device))
     rate = matrix_product_rate(device)

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from geobench.engine.linear import linear
+from geobench.engine.layers import linear
 
 
 def median_seconds(work: Callable[[], object], repeats: int = 3, warm_up: bool = True) -> float:

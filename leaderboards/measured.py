@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from geobench.protocols.intervals import RESAMPLES, Replicate, percentile_interval
 from geobench.protocols.scores import CLEAN
-from geobench.reports.entries import Entry, find_entry
+from geobench.reports.entries import LeaderboardRow, find_entry
 from geobench.results.store import Store
 
 FOLDER = Path(__file__).parent
@@ -25,7 +25,7 @@ _LENDS_ITS_SPREAD = {"naip": ("sdpl", "lpn"), "ucmerced": ("probe",), "large-pho
 
 
 @cache
-def entry(task: str, name: str) -> Entry:
+def entry(task: str, name: str) -> LeaderboardRow:
     return find_entry(STORE, name, task)
 
 

@@ -11,7 +11,7 @@ import torch
 import geobench
 from fakes import write_picture
 from geobench.api import GeobenchError
-from geobench.engine.images import Picture
+from geobench.engine.images import PerturbedSample
 from geobench.pipeline import embedding, fitting
 from geobench.results import file_index, keys
 from helpers import run_tiny, values
@@ -26,7 +26,7 @@ def forbid(monkeypatch, owner, name):
 def test_a_finished_run_reads_no_image_and_recomputes_nothing(university, monkeypatch):
     monkeypatch.setattr(file_index, "_SETTLED_NANOSECONDS", 0)
     first = run_tiny("sdpl", university, perturb=["shift:x=40,y=8", "shift:x=80"])
-    for owner, name in ((Picture, "read"), (file_index, "_inspect"), (fitting.Fit, "_fit")):
+    for owner, name in ((PerturbedSample, "read"), (file_index, "_inspect"), (fitting.Fit, "_fit")):
         forbid(monkeypatch, owner, name)
     assert run_tiny("sdpl", university, settings={"lr": "1e-3"}, perturb=["shift:y=0,x=80", "shift:y=8,x=40"]) == first
 

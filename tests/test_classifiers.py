@@ -10,13 +10,13 @@ from timm.loss import AsymmetricLossMultiLabel
 import geobench
 from fakes import write_ucmerced
 from geobench.api import GeobenchError
-from geobench.engine.images import Picture
+from geobench.engine.images import PerturbedSample
 from geobench.reports.tracking import embedded_uri
 from geobench.results.store import Store
 from geobench.tasks import load_task
-from geobench_plugins.categorization import losses
+from geobench_plugins.categorization import training as losses
+from geobench_plugins.categorization.baselines import Prior
 from geobench_plugins.categorization.dmcmf.method import Dmcmf
-from geobench_plugins.categorization.prior import Prior
 from geobench_plugins.categorization.tile_mil import TileHead, tiles
 from geobench_tasks.large_photos import LargePhotos
 from geobench_tasks.ucmerced import UcMerced, scene_of
@@ -63,7 +63,7 @@ def test_dmcmfs_defaults_are_the_papers():
 
 def test_patch_features_are_shared_across_settings_seeds_and_methods(ucmerced, out, monkeypatch):
     run_tiny("dmcmf", ucmerced, "ucmerced", out=out)
-    monkeypatch.setattr(Picture, "read", lambda *_: pytest.fail("a photo was read again"))
+    monkeypatch.setattr(PerturbedSample, "read", lambda *_: pytest.fail("a photo was read again"))
     assert run_tiny("dmcmf", ucmerced, "ucmerced", {"nu": 1, "distance": "jaccard"}, out=out, seed=5).throughput is None
     assert run_tiny("patch-svm", ucmerced, "ucmerced", out=out, seed=6).score("map", "test").value > 50
 
@@ -187,5 +187,5 @@ def test_large_photos_keep_tiles_apart_and_carry_their_objects_labels(ucmerced):
     }
     for sample in train:
         assert set(sample.labels) == {names.get(file.parent.name) for file, *_ in sample.render.placements} - {None}
-    assert Picture(train[0]).read(None).shape == (5120, 5120, 3)
+    assert PerturbedSample(train[0]).read(None).shape == (5120, 5120, 3)
     assert run_tiny("prior", ucmerced, "large-photos", {"task.photos": 10}).data.status == "composed data"

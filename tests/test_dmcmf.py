@@ -13,9 +13,8 @@ from sklearn.svm import LinearSVC
 from geobench.api import GeobenchError
 from geobench_plugins.categorization import svm
 from geobench_plugins.categorization.dmcmf import features, proposals
-from geobench_plugins.categorization.dmcmf.adjacency import adjacency
 from geobench_plugins.categorization.dmcmf.graph import project_to_simplex
-from geobench_plugins.categorization.dmcmf.graphlets import Graphlets, random_walks
+from geobench_plugins.categorization.dmcmf.graphlets import Graphlets, adjacency, random_walks
 from geobench_plugins.categorization.dmcmf.hashing import Hasher
 from geobench_plugins.categorization.dmcmf.kernel import Bags, likeness
 from geobench_plugins.categorization.dmcmf.selection import select

@@ -14,8 +14,7 @@ import geobench
 from fakes import write_picture
 from geobench.api import GeobenchError, Runtime
 from geobench.engine.devices import autocast, choose_runtime
-from geobench.engine.folding import fold_batch_norm
-from geobench.engine.linear import linear
+from geobench.engine.layers import fold_batch_norm, linear
 from geobench.engine.winograd import WinogradConv, use_winograd
 from geobench_plugins.crossview.sdpl import Sdpl
 from helpers import TINY, TINY_SDPL

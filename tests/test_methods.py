@@ -14,7 +14,7 @@ from geobench.engine.optimisation import lr_factor
 from geobench.pipeline.recipes import resolve_recipe
 from geobench.tasks import load_task
 from geobench_plugins.crossview.augmentation import AUGMENTATIONS
-from geobench_plugins.crossview.feed import PairFeed
+from geobench_plugins.crossview.loader import PairLoader
 from geobench_plugins.crossview.sampling import Sampler
 from geobench_plugins.crossview.triplet import cross_view_triplet
 from helpers import TINY_CLASSIFIERS, TINY_METHODS, built, run_tiny
@@ -79,7 +79,7 @@ def test_a_seed_fixes_each_sampler_and_augmentation(method, university):
 )
 def test_defaults_give_the_published_schedule_on_university1652(method, settings, steps, rates):
     config = resolve_recipe(method, Runtime(), settings=settings).config
-    each = PairFeed(Training(training_samples(701, 54), None, None), config, 0, 8, "bicubic").steps_per_epoch
+    each = PairLoader(Training(training_samples(701, 54), None, None), config, 0, 8, "bicubic").steps_per_epoch
     assert config.epochs * each == steps
     assert {epoch: config.lr * lr_factor(config, epoch * each, each) for epoch in rates} == pytest.approx(rates)
 
@@ -88,7 +88,7 @@ def test_a_budget_gives_every_method_the_same_steps():
     steps = set()
     for method in TINY_METHODS.keys() - {"frozen"}:
         config = resolve_recipe(method, Runtime(), budget=load_task("naip").budget).config
-        feed = PairFeed(Training(training_samples(100, 8), None, None), config, 0, 8, "bicubic")
+        feed = PairLoader(Training(training_samples(100, 8), None, None), config, 0, 8, "bicubic")
         steps.add((config.epochs * feed.steps_per_epoch, config.batch_size, config.image_size))
     assert len(steps) == 1
 
@@ -245,7 +245,7 @@ def test_training_shifts_move_the_drone_view_alone_and_within_their_reach():
     dot[32, 32] = 255
     training = Training(training_samples(16, 2), SimpleNamespace(read=lambda *_: dot), None)
     config = resolve_recipe("sample4geo", Runtime(), "shift-trained", {"augmentation": "none", "batch_size": 8}).config
-    batches = list(PairFeed(training, config, 0, 64, "bicubic").batches(range(40)))
+    batches = list(PairLoader(training, config, 0, 64, "bicubic").batches(range(40)))
     satellite, drone = (
         np.argwhere(np.concatenate([batch[view] for batch in batches])[..., 0])[:, 1:] - 32
         for view in ("satellite", "drone")

@@ -10,7 +10,7 @@ import geobench
 from fakes import write_picture
 from geobench.api import GeobenchError, Sample
 from geobench.engine import threads
-from geobench.engine.images import Picture, PictureList
+from geobench.engine.images import ImageList, PerturbedSample
 from geobench.pipeline.conditions import parse_conditions
 from geobench_plugins.crossview.neural import NeuralMethod
 from geobench_plugins.perturbations.shift import Shift
@@ -79,14 +79,14 @@ def test_geometry_and_amounts_are_as_documented():
 def test_workers_batch_size_and_order_change_no_pixel(tmp_path, monkeypatch):
     files = [write_picture(tmp_path / f"{index}.png", index) for index in range(3)]
     pictures = [
-        Picture(Sample("", "drone", "", file), condition.perturbation, seed)
+        PerturbedSample(Sample("", "drone", "", file), condition.perturbation, seed)
         for condition in parse_conditions(["wx-like", "general-medium"])
         for seed, file in enumerate(files)
     ]
     results = []
     for workers, batch_size, step in ((1, 1, 1), (4, 7, -1)):
         monkeypatch.setattr(threads, "WORKERS", workers)
-        results.append(np.concatenate([*PictureList(pictures[::step]).batches(24, batch_size)])[::step])
+        results.append(np.concatenate([*ImageList(pictures[::step]).batches(24, batch_size)])[::step])
     np.testing.assert_array_equal(*results)
 
 

@@ -8,9 +8,8 @@ from torch.nn import functional as F
 import geobench
 from geobench.api import GeobenchError, Runtime
 from geobench.engine.optimisation import lr_factor, make_optimizer
-from geobench_plugins.crossview.heads import Heads
-from geobench_plugins.crossview.partition import dense_spans, offset_in_cells, part_masks
-from geobench_plugins.crossview.pooling import MaskPooling, equal_shares
+from geobench_plugins.crossview.classification import Heads
+from geobench_plugins.crossview.partition import MaskPooling, dense_spans, equal_shares, offset_in_cells, part_masks
 from geobench_plugins.crossview.sdpl import Sdpl
 from helpers import built, run_tiny
 

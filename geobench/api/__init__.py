@@ -1,21 +1,24 @@
 """The dataset, method, perturbation and importer interfaces: all that a plugin must import."""
 
-from geobench.api.classifier import Classifier, LabelScores, Regions
 from geobench.api.config import Config, Configurable, EmbedOnly, FitOnly
 from geobench.api.dataset import Dataset, Renderer, Sample, Split
 from geobench.api.errors import GeobenchError
 from geobench.api.folders import find_folder, image_files, images_below, subfolders
 from geobench.api.hooks import Register, RegisterSuite, RegisterTask, hookimpl
-from geobench.api.importer import Converted, Importer
 from geobench.api.method import (
+    Classifier,
+    Converted,
     Curves,
     Descriptors,
     Extractor,
     Features,
     Images,
+    Importer,
     Labels,
+    LabelScores,
     Method,
     Pixels,
+    Regions,
     Resize,
     Runtime,
     Training,

@@ -1,10 +1,10 @@
-"""The method interface."""
+"""The interfaces of methods, and of importers for weights that other code saved."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Protocol, TypeVar
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -139,3 +139,61 @@ class Method(Configurable, ABC):
     def heat_maps(self, images: Images) -> NDArray[np.float32] | None:
         """For reports: where in each image the method responds, [image, rows, columns]. None if it cannot say."""
         return None
+
+
+LabelScores = NDArray[np.float32]
+"""[photo, label], on any scale on which higher is likelier."""
+
+
+class Regions(NamedTuple):
+    boxes: NDArray[np.float32]
+    """Left, top, right and bottom, as shares of the photo's width and height."""
+    chains: Sequence[Sequence[int]]
+    """Runs of boxes that the method reads together."""
+
+
+class Classifier(Method):
+    """Learns from `training.labels`. The core holds some training photos back, and sets thresholds on those."""
+
+    suspects: Labels | None = None
+    """After `fit`: the entries of `training.labels` that it takes to be wrong."""
+
+    @property
+    def trains(self) -> bool:
+        return True
+
+    @abstractmethod
+    def predict(self, images: Images) -> LabelScores:
+        """A score for each label of each photo, which must not depend on the other photos."""
+
+    def embed(self, images: Images) -> Descriptors:
+        return self.predict(images)
+
+    def regions(self, images: Images) -> Sequence[Regions]:
+        """For reports: the parts of each photo that the method looks at, if it chooses any."""
+        return ()
+
+
+@dataclass(frozen=True)
+class Converted:
+    weights: Weights
+    """As the method's `load` takes them. A key that the importer does not know stays, so that loading reports it."""
+    settings: Mapping[str, Any]
+    """The geometry and preprocessing that the weights need."""
+    preset: str | None = None
+    places: int | None = None
+    """How many places they were trained on, if they tell."""
+
+
+class Importer(ABC):
+    """Reads one layout of state dict. Prefixes such as `module.` are already gone from the keys."""
+
+    method: ClassVar[str]
+
+    @abstractmethod
+    def recognises(self, keys: Collection[str]) -> bool:
+        """Whether the keys are of this layout and of no other."""
+
+    @abstractmethod
+    def convert(self, weights: Weights, options: Mapping[str, Any]) -> Converted:
+        """`options` are the texts in the `opts.yaml` beside the file, if there is one."""

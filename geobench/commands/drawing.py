@@ -8,7 +8,7 @@ from pathlib import Path
 
 from geobench.api import GeobenchError
 from geobench.pipeline.illustration import Illustrator
-from geobench.reports.entries import Entry
+from geobench.reports.entries import LeaderboardRow
 from geobench.reports.figures import categories, curves, sheets
 from geobench.reports.figures.canvas import Drawing, style
 from geobench.reports.summary import task_title
@@ -22,7 +22,7 @@ MOST_ILLUSTRATED = 8
 class Drawings:
     """The figures of a report, and a note for each kind that had to be left out."""
 
-    def __init__(self, entries: Sequence[Entry], store: Store, data: Path | None) -> None:
+    def __init__(self, entries: Sequence[LeaderboardRow], store: Store, data: Path | None) -> None:
         self.figures: list[Drawing] = []
         self.notes: list[str] = []
         self._store, self._shown, first = store, entries[:MOST_ILLUSTRATED], entries[0].first

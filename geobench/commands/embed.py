@@ -11,7 +11,7 @@ import numpy as np
 from geobench.api import Descriptors, GeobenchError, Sample, Training, Weights, images_below
 from geobench.commands.plugins import MethodName, method_name
 from geobench.engine.devices import choose_runtime
-from geobench.engine.images import PictureList
+from geobench.engine.images import ImageList
 from geobench.pipeline.data import make_listing
 from geobench.pipeline.embedding import Embedder, pictures_of
 from geobench.pipeline.importing import open_checkpoint
@@ -64,7 +64,7 @@ def _untrained_weights(recipe: Recipe) -> Weights:
             "Pass --checkpoint FILE; `geobench run` saves one in the output folder's checkpoints/."
         )
     with tempfile.TemporaryDirectory() as folder:
-        method.fit(Training([], PictureList([]), Path(folder)))
+        method.fit(Training([], ImageList([]), Path(folder)))
     return method.save()
 
 

@@ -12,7 +12,7 @@ from geobench.api import Classifier, Descriptors, GeobenchError, Sample
 from geobench.commands.embed import image_paths
 from geobench.engine.devices import choose_runtime
 from geobench.engine.files import atomic_write
-from geobench.engine.images import Picture
+from geobench.engine.images import PerturbedSample
 from geobench.pipeline.data import make_listing
 from geobench.pipeline.embedding import pictures_of
 from geobench.pipeline.evaluation import Evaluator
@@ -99,7 +99,7 @@ def _match(query: Sample, rank: int, found: Sample, similarity: float, positions
 
 def _draw(matches: Sequence[Match], file: Path, title: str) -> None:
     def tile(path: str, text: str) -> Tile:
-        return Tile(text, Picture(Sample(path, "", "", Path(path))).read(256))
+        return Tile(text, PerturbedSample(Sample(path, "", "", Path(path))).read(256))
 
     rows: list[list[Tile]] = []
     for match in (match for match in matches if match.rank <= MOST_DRAWN_MATCHES):

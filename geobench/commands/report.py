@@ -6,11 +6,10 @@ from pathlib import Path
 
 from geobench.api import GeobenchError
 from geobench.commands.drawing import Drawings
-from geobench.engine.files import atomic_write
-from geobench.engine.spreadsheets import as_csv
+from geobench.engine.files import as_csv, atomic_write
 from geobench.reports import tracking
 from geobench.reports.comparison import require_comparable
-from geobench.reports.entries import Entry, group_records
+from geobench.reports.entries import LeaderboardRow, group_records
 from geobench.reports.page import render_page
 from geobench.reports.summary import all_tables, score_rows
 from geobench.results.lookup import RunName, all_records, find_records
@@ -63,7 +62,7 @@ def report(
     return paths
 
 
-def _write_page(path: Path, entries: Sequence[Entry], store: Store, data: Path | None) -> dict[str, bytes]:
+def _write_page(path: Path, entries: Sequence[LeaderboardRow], store: Store, data: Path | None) -> dict[str, bytes]:
     """Returns the page and its figures, by file name."""
     drawings = Drawings(entries, store, data)
     page = render_page(entries, drawings.figures, drawings.notes)
@@ -71,7 +70,7 @@ def _write_page(path: Path, entries: Sequence[Entry], store: Store, data: Path |
     return {"report.html": page.encode()} | {f"{d.name}.{d.format}": d.content for d in drawings.figures}
 
 
-def _tables(entries: Sequence[Entry], suffix: str) -> str:
+def _tables(entries: Sequence[LeaderboardRow], suffix: str) -> str:
     if suffix == ".csv":
         return as_csv(score_rows(entries))
     return "\n\n".join(table.markdown() if suffix == ".md" else table.latex() for table in all_tables(entries)) + "\n"

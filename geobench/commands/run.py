@@ -48,7 +48,7 @@ def run(
     )
     # These import torch, which a mistyped name above should not wait for.
     from geobench.engine.devices import choose_runtime
-    from geobench.engine.processes import lead
+    from geobench.engine.distributed import run_on_rank_zero
     from geobench.pipeline.importing import open_checkpoint
     from geobench.pipeline.plan import Plan
     from geobench.pipeline.runner import execute
@@ -66,4 +66,4 @@ def run(
             tracking.log_records([record], store, tracking_uri)
         return record
 
-    return lead(work, runtime)
+    return run_on_rank_zero(work, runtime)

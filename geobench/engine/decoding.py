@@ -30,7 +30,7 @@ def open_image(path: Path) -> Iterator[Image.Image]:
         raise GeobenchError(f"Cannot read the image {path}: {first_line(error)}. Replace or remove it.") from error
 
 
-def turn_if_huge(path: Path | None) -> AbstractContextManager[object]:
+def large_image_lock(path: Path | None) -> AbstractContextManager[object]:
     """Huge photos take turns, so that memory holds one however many threads there are."""
     if path and path.is_file() and path.stat().st_size > _HUGE_PIXELS / 100:  # no photo packs tighter
         with open_image(path) as header:
@@ -65,7 +65,7 @@ def to_pixels(image: Image.Image) -> Pixels:
 
 def verify(path: Path) -> None:
     """Fail now on a file that `decode` would fail on. A JPEG is read at an eighth of its size."""
-    with turn_if_huge(path), open_image(path) as image:
+    with large_image_lock(path), open_image(path) as image:
         image.draft("RGB", (1, 1))
         image.load()
         image.close()  # frees the pixels before the next one's turn

@@ -13,7 +13,7 @@ import torch
 from geobench.api import GeobenchError, Runtime
 from geobench.api.errors import unknown_name
 from geobench.api.method import Precision
-from geobench.engine import processes
+from geobench.engine import distributed
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
@@ -37,7 +37,7 @@ def choose_runtime(device: str | None = None, precision: str | None = None, seed
 
 
 def hardware_name(device: str) -> str:
-    several = f"{processes.available()} x " * (processes.available() > 1)
+    several = f"{distributed.available()} x " * (distributed.available() > 1)
     if device.startswith("cuda"):
         return several + torch.cuda.get_device_name(device)
     cpuinfo = Path("/proc/cpuinfo")

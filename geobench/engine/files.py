@@ -1,11 +1,14 @@
-"""Writing files so that a crash or a full disk never leaves half of one."""
+"""Writing files: never half of one, and with users' text kept as text."""
 
+import csv
+import io
 import os
+import re
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 
 @contextmanager
@@ -24,3 +27,11 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
         raise
     finally:
         partial.unlink(missing_ok=True)
+
+
+def as_csv(rows: Iterable[Sequence[Any]]) -> str:
+    """A text that a spreadsheet would take for a formula gets an apostrophe before it."""
+    file = io.StringIO()
+    for row in rows:
+        csv.writer(file).writerow(f"'{c}" if isinstance(c, str) and re.match(r"\s*[=+@-]", c) else c for c in row)
+    return file.getvalue()

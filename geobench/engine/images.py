@@ -9,14 +9,14 @@ import numpy as np
 from PIL import Image
 
 from geobench.api import Extractor, Features, Perturbation, Pixels, Resize, Sample
-from geobench.engine.decoding import decode, to_pixels, turn_if_huge
+from geobench.engine.decoding import decode, large_image_lock, to_pixels
 from geobench.engine.threads import batched, map_ahead
 
 _T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
-class Picture:
+class PerturbedSample:
     """A sample, and what is done to it."""
 
     sample: Sample
@@ -33,7 +33,7 @@ class Picture:
 
     def use(self, function: Callable[[Pixels], _T], size: int | None = None, resize: Resize = "bicubic") -> _T:
         """On any thread."""
-        with turn_if_huge(self.sample.path):
+        with large_image_lock(self.sample.path):
             return function(self.read(size, resize))
 
     def _drawn(self) -> Image.Image:
@@ -60,14 +60,14 @@ def _ignore(count: int) -> None:
     """Not a lambda, so that a list can be sent to another process."""
 
 
-class PictureList:
+class ImageList:
     """Implements `geobench.api.Images`."""
 
     def __init__(
         self,
-        pictures: Sequence[Picture],
+        pictures: Sequence[PerturbedSample],
         on_read: Callable[[int], object] = _ignore,
-        cache: Callable[[Extractor, Sequence[Picture]], list[Features]] | None = None,
+        cache: Callable[[Extractor, Sequence[PerturbedSample]], list[Features]] | None = None,
     ) -> None:
         self._pictures = pictures
         self._on_read = on_read

@@ -10,8 +10,7 @@ from torch.nn import functional as F
 
 from geobench.api import Descriptors, GeobenchError, Images, Pixels, Resize, Runtime
 from geobench.engine.devices import autocast, to_device, tuned_backend
-from geobench.engine.folding import fold_batch_norm
-from geobench.engine.linear import convolve_linear_layers, prefers_onednn
+from geobench.engine.layers import convolve_linear_layers, fold_batch_norm, prefers_onednn
 from geobench.engine.winograd import use_winograd
 
 # A CPU is fastest while its activations stay in cache; a GPU needs enough work to hide its launches.

@@ -14,13 +14,13 @@ import torch
 from torch import Tensor, nn
 
 from geobench.api import Curves, GeobenchError, Runtime
-from geobench.engine import processes
+from geobench.engine import distributed
 from geobench.engine.devices import autocast, to_device, tuned_backend
+from geobench.engine.distributed import mean_over_processes, share_batch_norm
 from geobench.engine.files import atomic_write
-from geobench.engine.linear import convolve_linear_layers
+from geobench.engine.layers import convolve_linear_layers
 from geobench.engine.optimisation import TrainingConfig, lr_factor, make_optimizer
 from geobench.engine.progress import progress_bar
-from geobench.engine.shared_batch import mean_over_processes, share_batch_norm
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +28,7 @@ Batch = dict[str, Tensor]
 SECONDS_BETWEEN_SAVES = 60.0
 
 
-class Feed(Protocol):
+class BatchLoader(Protocol):
     """Training batches. Each must depend on the seed and its step alone, so that a resumed run sees the same."""
 
     steps_per_epoch: int
@@ -47,7 +47,7 @@ class _Progress:
 def train(
     objective: nn.Module,
     heads: Iterable[nn.Parameter],
-    feed: Feed,
+    loader: BatchLoader,
     config: TrainingConfig,
     runtime: Runtime,
     resume_folder: Path,
@@ -55,14 +55,14 @@ def train(
     """Minimise `objective(batch)["loss"]`, and return each epoch's mean of every scalar that the objective gives.
 
     `heads` learn at the full rate. An interrupted call carries on from the state saved in `resume_folder`.
-    Among several processes, the feed gives each its part of every batch.
+    Among several processes, the loader gives each its part of every batch.
     """
     if config.lr == 0:
         log.warning("lr is 0, so training will change no weight.")
     objective.to(runtime.device).to(memory_format=torch.channels_last).train()
     convolve_linear_layers(objective, runtime)
     forward = objective
-    if processes.count() > 1:
+    if distributed.count() > 1:
         share_batch_norm(objective)
         forward = nn.parallel.DistributedDataParallel(objective, broadcast_buffers=False, find_unused_parameters=True)
     optimizer = make_optimizer(objective, heads, config)
@@ -70,14 +70,16 @@ def train(
     stateful = {"objective": objective, "optimizer": optimizer, "scaler": scaler}
     state_file = resume_folder / "trainer.pt"
     progress = _resume(state_file, stateful, runtime)
-    steps = range(progress.steps_done, config.epochs * feed.steps_per_epoch)
+    steps = range(progress.steps_done, config.epochs * loader.steps_per_epoch)
     saved_at = time.monotonic()
 
     with tuned_backend(runtime), progress_bar("Training", steps.stop, "step", steps.start) as bar:
-        for step, batch in zip(steps, feed.batches(steps), strict=True):
-            torch.manual_seed(int(np.random.SeedSequence([runtime.seed, step, processes.rank()]).generate_state(1)[0]))
+        for step, batch in zip(steps, loader.batches(steps), strict=True):
+            torch.manual_seed(
+                int(np.random.SeedSequence([runtime.seed, step, distributed.rank()]).generate_state(1)[0])
+            )
             for group in optimizer.param_groups:
-                group["lr"] = group["full_lr"] * lr_factor(config, step, feed.steps_per_epoch)
+                group["lr"] = group["full_lr"] * lr_factor(config, step, loader.steps_per_epoch)
             with autocast(runtime):
                 metrics = forward({name: to_device(tensor, runtime) for name, tensor in batch.items()})
             scaler.scale(metrics["loss"]).backward()
@@ -93,10 +95,10 @@ def train(
                 progress.epoch_totals[name] = progress.epoch_totals.get(name, 0) + mean_over_processes(
                     value.detach().float()
                 )
-            if progress.steps_done % feed.steps_per_epoch == 0:
-                bar.set_postfix_str(_finish_epoch(progress, feed.steps_per_epoch), refresh=False)
+            if progress.steps_done % loader.steps_per_epoch == 0:
+                bar.set_postfix_str(_finish_epoch(progress, loader.steps_per_epoch), refresh=False)
             bar.update()
-            if processes.rank() == 0 and time.monotonic() - saved_at >= SECONDS_BETWEEN_SAVES:
+            if distributed.rank() == 0 and time.monotonic() - saved_at >= SECONDS_BETWEEN_SAVES:
                 _save(state_file, stateful, progress)
                 saved_at = time.monotonic()
     return progress.curves
@@ -119,7 +121,7 @@ def _save(file: Path, stateful: dict[str, Any], progress: _Progress) -> None:
 
 
 def _resume(file: Path, stateful: dict[str, Any], runtime: Runtime) -> _Progress:
-    state = processes.from_first(_read_state(file) if processes.rank() == 0 else None)
+    state = distributed.from_first(_read_state(file) if distributed.rank() == 0 else None)
     if state is None:
         return _Progress()
     for name, part in stateful.items():

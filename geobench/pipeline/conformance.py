@@ -13,7 +13,7 @@ from PIL import Image
 
 from geobench.api import Classifier, GeobenchError, LabelNoise, Method, Perturbation, Sample, Training, Weights
 from geobench.api.errors import first_line
-from geobench.engine.images import Picture, PictureList
+from geobench.engine.images import ImageList, PerturbedSample
 from geobench.pipeline.recipes import Recipe
 from geobench.results.checkpoints import weights_digest
 
@@ -62,7 +62,9 @@ class MethodChecks:
     def __init__(self, recipe: Recipe) -> None:
         self._recipe = recipe
         self._classifies = issubclass(recipe.method_type, Classifier)
-        self._tested = [Picture(Sample(str(n), "", "", render=_Pattern(100 + n, n % 2))) for n in range(_TESTED)]
+        self._tested = [
+            PerturbedSample(Sample(str(n), "", "", render=_Pattern(100 + n, n % 2))) for n in range(_TESTED)
+        ]
 
     def run(self) -> list[Finding]:
         checks = {"shapes": self._shapes, "determinism": self._determinism, "save and load": self._save_and_load}
@@ -81,7 +83,7 @@ class MethodChecks:
             method.fit(
                 Training(
                     samples,
-                    PictureList([*map(Picture, samples)]),
+                    ImageList([*map(PerturbedSample, samples)]),
                     Path(folder),
                     labels[: len(samples) * self._classifies],
                 )
@@ -96,7 +98,7 @@ class MethodChecks:
     def _expected(self) -> Any:
         method, weights = self._fitted
         method.load(weights)
-        return np.asarray(method.embed(PictureList(self._tested)))
+        return np.asarray(method.embed(ImageList(self._tested)))
 
     def _same(self, rows: Any) -> bool:
         return np.shape(rows) == self._expected.shape and np.allclose(
@@ -110,7 +112,7 @@ class MethodChecks:
         _require(np.isfinite(self._expected).all(), "It gave NaN or infinity.")
 
     def _determinism(self) -> None:
-        again = self._fitted[0].embed(PictureList(self._tested))
+        again = self._fitted[0].embed(ImageList(self._tested))
         _require(self._same(again), "The same images gave other rows. Is dropout or augmentation still on?")
         same_weights = weights_digest(self._fit()[1]) == weights_digest(self._fitted[1])
         _require(same_weights, "Two fits with one seed gave other weights. Seed all randomness from self.runtime.seed.")
@@ -119,14 +121,14 @@ class MethodChecks:
         fresh = self._recipe.build()
         fresh.load(safetensors.numpy.load(safetensors.numpy.save(self._fitted[1])))
         _require(
-            self._same(fresh.embed(PictureList(self._tested))),
+            self._same(fresh.embed(ImageList(self._tested))),
             "A loaded copy gives other rows. Does `save` return all that `fit` made?",
         )
 
     def _independence(self) -> None:
         embed = self._fitted[0].embed
-        alone = np.concatenate([embed(PictureList([picture])) for picture in self._tested])
-        backward = np.asarray(embed(PictureList(self._tested[::-1])))[::-1]
+        alone = np.concatenate([embed(ImageList([picture])) for picture in self._tested])
+        backward = np.asarray(embed(ImageList(self._tested[::-1])))[::-1]
         _require(self._same(alone) and self._same(backward), "An image's row depends on the other images.")
 
 

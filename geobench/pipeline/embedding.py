@@ -13,9 +13,9 @@ import numpy as np
 from geobench.api import Classifier, Descriptors, GeobenchError, Weights
 from geobench.api.method import LONGEST_DESCRIPTOR
 from geobench.api.perturbation import Role
-from geobench.engine import processes
+from geobench.engine import distributed
 from geobench.engine.devices import hardware_name
-from geobench.engine.images import Picture, PictureList
+from geobench.engine.images import ImageList, PerturbedSample
 from geobench.engine.progress import progress_bar
 from geobench.engine.threads import batched
 from geobench.pipeline.conditions import CLEAN_CONDITION, Condition
@@ -30,13 +30,15 @@ from geobench.results.record import Throughput
 _CPU_SHARD, _GPU_SHARD = 512, 4096
 
 
-def pictures_of(listing: Listing, condition: Condition = CLEAN_CONDITION, role: Role = "query") -> list[Picture]:
+def pictures_of(
+    listing: Listing, condition: Condition = CLEAN_CONDITION, role: Role = "query"
+) -> list[PerturbedSample]:
     pictures = []
     for sample, content in zip(listing.samples, listing.contents, strict=True):
         applied = condition if condition.touches(sample, role) else CLEAN_CONDITION
         key = _hash(content, listing.drawing_code if sample.render else "", applied.key)
         pictures.append(
-            Picture(sample, applied.perturbation, int(_hash(content), 16) if applied.perturbation else 0, key)
+            PerturbedSample(sample, applied.perturbation, int(_hash(content), 16) if applied.perturbation else 0, key)
         )
     return pictures
 
@@ -61,16 +63,18 @@ class Embedder:
         self.images_embedded = 0
 
     @cached_property
-    def _describe(self) -> Callable[[list[Picture], Callable[[int], object]], Descriptors]:
+    def _describe(self) -> Callable[[list[PerturbedSample], Callable[[int], object]], Descriptors]:
         method = self._recipe.build()
         # Other processes have no feature cache, which most classifiers live on.
-        if processes.available() > 1 and (method.fits_together or not isinstance(method, Classifier)):
+        if distributed.available() > 1 and (method.fits_together or not isinstance(method, Classifier)):
             return SharedMethod(self._recipe, self._weights).embed
         method.load(self._weights)
-        return lambda pictures, on_read: method.embed(PictureList(pictures, on_read, self._features))
+        return lambda pictures, on_read: method.embed(ImageList(pictures, on_read, self._features))
 
-    def embed(self, pictures: Sequence[Picture], title: str, condition: Condition = CLEAN_CONDITION) -> Descriptors:
-        """A row for each picture."""
+    def embed(
+        self, pictures: Sequence[PerturbedSample], title: str, condition: Condition = CLEAN_CONDITION
+    ) -> Descriptors:
+        """A row for each."""
         rows: dict[str, list[int]] = defaultdict(list)
         for row, picture in enumerate(pictures):
             rows[picture.key].append(row)
@@ -108,12 +112,12 @@ class Embedder:
         return self._cache / condition.key[:16] if self._cache else None
 
     def _shards(
-        self, missing: dict[str, Picture], title: str, folder: Path | None
+        self, missing: dict[str, PerturbedSample], title: str, folder: Path | None
     ) -> Iterator[tuple[list[str], Descriptors]]:
         """Cached shards, then new ones for whatever the caller has not yet taken out of `missing`."""
         if folder:
             yield from ((keys, shard["descriptors"]) for keys, shard in shards_holding(folder, missing))
-        shard_size = (_CPU_SHARD if self._recipe.runtime.device == "cpu" else _GPU_SHARD) * processes.available()
+        shard_size = (_CPU_SHARD if self._recipe.runtime.device == "cpu" else _GPU_SHARD) * distributed.available()
         with progress_bar(title, len(missing), "image") as bar:
             for keys in _shard_keys(list(missing), shard_size, first_alone=not self.images_embedded):
                 pictures = [missing[key] for key in keys]
@@ -127,7 +131,7 @@ class Embedder:
                     save_shard(folder, keys, descriptors=descriptors)
                 yield keys, descriptors
 
-    def _checked(self, descriptors: Descriptors, pictures: list[Picture]) -> Descriptors:
+    def _checked(self, descriptors: Descriptors, pictures: list[PerturbedSample]) -> Descriptors:
         descriptors = np.asarray(descriptors, np.float32)
         if descriptors.ndim != 2 or len(descriptors) != len(pictures) or not descriptors.size:
             raise GeobenchError(

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from geobench.api import Classifier, Curves, GeobenchError, Method, Training, Weights
-from geobench.engine import processes
+from geobench.engine import distributed
 from geobench.engine.decoding import verify
 from geobench.engine.devices import hardware_name
-from geobench.engine.images import Picture, PictureList
+from geobench.engine.images import ImageList, PerturbedSample
 from geobench.engine.progress import progress_bar
 from geobench.engine.threads import map_quick
 from geobench.pipeline import labelling
@@ -20,7 +20,14 @@ from geobench.pipeline.data import Listing, TaskData
 from geobench.pipeline.embedding import Embedder, pictures_of
 from geobench.pipeline.recipes import Recipe
 from geobench.protocols.multilabel import tune_thresholds
-from geobench.results.checkpoints import Checkpoint, Decisions, Origin, load_checkpoint, save_checkpoint, weights_digest
+from geobench.results.checkpoints import (
+    Checkpoint,
+    CheckpointMetadata,
+    Decisions,
+    load_checkpoint,
+    save_checkpoint,
+    weights_digest,
+)
 from geobench.results.features import FeatureCache
 from geobench.results.keys import digest, source_digest
 from geobench.results.record import TrainingInfo
@@ -70,7 +77,7 @@ class Fit:
             weights, curves, decisions = self._fit_classifier(method, train, resume_folder, features)
         else:
             pictures = pictures_of(train) if train else []
-            training_set = Training([p.sample for p in pictures], PictureList(pictures, cache=features), resume_folder)
+            training_set = Training([p.sample for p in pictures], ImageList(pictures, cache=features), resume_folder)
             weights, curves = self._learn(method, training_set)
         training = train and TrainingInfo(
             task=self.task,
@@ -86,7 +93,7 @@ class Fit:
         )
         # Runs that differ only in embedding settings share the checkpoint, so it holds none of them.
         embed_only = set() if decisions else recipe.config.only_for("embed")
-        origin = Origin(
+        origin = CheckpointMetadata(
             method=recipe.name,
             preset=recipe.preset,
             changed={key: value for key, value in recipe.changed.items() if key not in embed_only},
@@ -103,8 +110,8 @@ class Fit:
         photos = labelling.label_photos(
             train.samples, self.data.labels, self.condition.label_noise, method.runtime.seed
         )
-        pictures: list[Picture] = pictures_of(train)
-        images = PictureList([pictures[row] for row in photos.fitted], cache=features)
+        pictures: list[PerturbedSample] = pictures_of(train)
+        images = ImageList([pictures[row] for row in photos.fitted], cache=features)
         weights, curves = self._learn(
             method, Training(photos.samples(train.samples), images, resume_folder, photos.given[photos.fitted])
         )
@@ -121,13 +128,13 @@ class Fit:
 
     def _learn(self, method: Method, training: Training) -> tuple[Weights, Curves]:
         if method.fits_together:
-            return processes.together(_fit_new, self.recipe, training)[0]
+            return distributed.run_on_all_ranks(_fit_new, self.recipe, training)[0]
         return _fit(method, training)
 
 
 def _fit_new(recipe: Recipe, training: Training) -> tuple[Weights, Curves]:
     weights, curves = _fit(recipe.build(), training)
-    return ({} if processes.rank() else weights), curves
+    return ({} if distributed.rank() else weights), curves
 
 
 def _fit(method: Method, training: Training) -> tuple[Weights, Curves]:

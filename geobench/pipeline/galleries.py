@@ -3,8 +3,7 @@
 from pathlib import Path
 
 from geobench.api import GeobenchError, Sample, images_below
-from geobench.api.listed_images import IMAGE_COLUMNS, ImageFinder
-from geobench.api.tables import coordinates_of, read_table, table_files, view_of
+from geobench.api.tables import IMAGE_COLUMNS, ImageFinder, coordinates_of, read_table, table_files, view_of
 
 
 def read_gallery(source: Path) -> list[Sample]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from geobench.api import Classifier, GeobenchError, Method, Pixels, Regions, Sample
 from geobench.engine.devices import choose_runtime
-from geobench.engine.images import Picture, PictureList
+from geobench.engine.images import ImageList, PerturbedSample
 from geobench.pipeline.conditions import parse_conditions
 from geobench.pipeline.data import TaskData, list_data
 from geobench.pipeline.reloading import reload_run
@@ -57,7 +57,7 @@ class Illustrator:
         queries = [split.queries.samples[len(split.queries.samples) // 2] for split in self._data.splits.values()]
         for condition in parse_conditions(conditions):
             query = next((query for query in queries if condition.touches(query, "query")), queries[0])
-            yield Tile(condition.name, Picture(query, condition.perturbation).read(SIZE))
+            yield Tile(condition.name, PerturbedSample(query, condition.perturbation).read(SIZE))
 
     def heat_maps(self, record: Record) -> HeatMaps | None:
         """Of a few places, each in its query view and its gallery view."""
@@ -66,15 +66,15 @@ class Illustrator:
         gallery = {sample.place: sample for sample in split.gallery.samples}
         chosen = queries[:: max(1, len(queries) // _HEAT_PLACES)][:_HEAT_PLACES]
         samples = [sample for query in chosen for sample in (query, gallery.get(query.place)) if sample]
-        maps = self.method(record).heat_maps(PictureList([Picture(sample) for sample in samples]))
+        maps = self.method(record).heat_maps(ImageList([PerturbedSample(sample) for sample in samples]))
         return None if maps is None else HeatMaps([Tile(f"{s.place}, {s.view}", _pixels(s)) for s in samples], maps)
 
     def regions(self, record: Record) -> list[tuple[Tile, Regions]]:
         """A few test photos with the parts that a classifier looks at."""
         method, samples = self.method(record), next(iter(self._data.splits.values())).queries.samples
         chosen = samples[:: max(1, len(samples) // _REGION_PHOTOS)][:_REGION_PHOTOS]
-        found = method.regions(PictureList([*map(Picture, chosen)])) if isinstance(method, Classifier) else ()
-        tiles = (Tile(", ".join(sample.labels), Picture(sample).read(3 * SIZE)) for sample in chosen)
+        found = method.regions(ImageList([*map(PerturbedSample, chosen)])) if isinstance(method, Classifier) else ()
+        tiles = (Tile(", ".join(sample.labels), PerturbedSample(sample).read(3 * SIZE)) for sample in chosen)
         return [(tile, regions) for regions, tile in zip(found, tiles, strict=False)]
 
     def method(self, record: Record) -> Method:
@@ -86,7 +86,7 @@ class Illustrator:
 
 
 def _pixels(sample: Sample) -> Pixels:
-    return Picture(sample).read(SIZE)
+    return PerturbedSample(sample).read(SIZE)
 
 
 def _tile(sample: Sample) -> Tile:

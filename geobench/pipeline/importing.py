@@ -4,10 +4,16 @@ import logging
 from pathlib import Path
 
 from geobench.api import GeobenchError, Importer, Runtime, Weights
+from geobench.engine.state import read_options, read_state_dict
 from geobench.pipeline.recipes import resolve_recipe
 from geobench.registry import installed
-from geobench.results.checkpoints import Checkpoint, Origin, is_own_checkpoint, load_checkpoint, weights_digest
-from geobench.results.foreign import read_options, read_state_dict
+from geobench.results.checkpoints import (
+    Checkpoint,
+    CheckpointMetadata,
+    is_own_checkpoint,
+    load_checkpoint,
+    weights_digest,
+)
 from geobench.results.keys import file_digest
 from geobench.results.record import ImportInfo
 
@@ -27,7 +33,7 @@ def open_checkpoint(path: Path, method: str) -> Checkpoint:
         if importer.recognises(weights.keys()):
             converted = importer.convert(weights, read_options(path))
             log.info("%s has the layout of %s's released code.", path.name, layout)
-            origin = Origin(
+            origin = CheckpointMetadata(
                 method=importer.method,
                 preset=converted.preset,
                 changed={},

@@ -9,10 +9,10 @@ from typing import Any
 
 from geobench.api import Config, GeobenchError, Method, Runtime
 from geobench.api.errors import unknown_name
-from geobench.engine import images, processes
+from geobench.engine import distributed, images
 from geobench.pipeline.settings import as_typed
 from geobench.registry import installed
-from geobench.results.checkpoints import Origin
+from geobench.results.checkpoints import CheckpointMetadata
 from geobench.results.keys import code_digest, config_digest, digest, library_versions, source_digest
 from geobench.results.record import MethodInfo
 from geobench.tasks import Budget
@@ -30,7 +30,7 @@ class Recipe:
     runtime: Runtime
 
     def build(self) -> Method:
-        return self.method_type(self.config, processes.own_runtime(self.runtime))
+        return self.method_type(self.config, distributed.own_runtime(self.runtime))
 
     @cached_property
     def label(self) -> str:
@@ -76,7 +76,7 @@ def resolve_recipe(
     preset: str | None = None,
     settings: Mapping[str, Any] | None = None,
     budget: Budget | None = None,
-    origin: Origin | None = None,
+    origin: CheckpointMetadata | None = None,
 ) -> Recipe:
     """With `origin`, the settings of that checkpoint take the place of the task's budget."""
     method_type = installed().find("method", name).load(Method)  # type: ignore[type-abstract]

@@ -9,7 +9,7 @@ from geobench.engine.devices import hardware_name
 from geobench.pipeline.data import TaskData
 from geobench.pipeline.plan import Plan
 from geobench.protocols.summary import RunSummary
-from geobench.results.checkpoints import Checkpoint, Origin
+from geobench.results.checkpoints import Checkpoint, CheckpointMetadata
 from geobench.results.keys import library_versions
 from geobench.results.record import DataInfo, Record, TaskInfo, Throughput, TrainingInfo, WeightsInfo
 from geobench.results.store import Store
@@ -19,7 +19,7 @@ from geobench.tasks import Task
 @dataclass(frozen=True)
 class Findings:
     checkpoint: Checkpoint
-    origins: dict[str, Origin]
+    origins: dict[str, CheckpointMetadata]
     """Of the model trained under each condition that has its own."""
     summary: RunSummary
     images_embedded: int
@@ -84,7 +84,7 @@ def make_record(
     )
 
 
-def _transfer_from(origin: Origin, task: Task) -> str | None:
+def _transfer_from(origin: CheckpointMetadata, task: Task) -> str | None:
     if origin.training and origin.training.task != task.training_name:
         return origin.training.task
     places = origin.imported and origin.imported.places

@@ -6,8 +6,8 @@ from collections.abc import Callable
 import numpy as np
 
 from geobench.api import Descriptors, Method, Weights
-from geobench.engine import processes
-from geobench.engine.images import Picture, PictureList
+from geobench.engine import distributed
+from geobench.engine.images import ImageList, PerturbedSample
 from geobench.pipeline.recipes import Recipe
 
 _loaded: dict[str, Method] = {}
@@ -17,10 +17,10 @@ _loaded: dict[str, Method] = {}
 class SharedMethod:
     def __init__(self, recipe: Recipe, weights: Weights) -> None:
         self._name = uuid.uuid4().hex
-        processes.together(_load, self._name, recipe, weights)
+        distributed.run_on_all_ranks(_load, self._name, recipe, weights)
 
-    def embed(self, pictures: list[Picture], on_read: Callable[[int], object]) -> Descriptors:
-        shares = processes.together(_embed_share, self._name, pictures)
+    def embed(self, pictures: list[PerturbedSample], on_read: Callable[[int], object]) -> Descriptors:
+        shares = distributed.run_on_all_ranks(_embed_share, self._name, pictures)
         on_read(len(pictures))
         return np.concatenate([share for share in shares if share is not None])
 
@@ -31,6 +31,6 @@ def _load(name: str, recipe: Recipe, weights: Weights) -> None:
     _loaded[name].load(weights)
 
 
-def _embed_share(name: str, pictures: list[Picture]) -> Descriptors | None:
-    own = pictures[processes.own_share(len(pictures))]
-    return _loaded[name].embed(PictureList(own)) if own else None
+def _embed_share(name: str, pictures: list[PerturbedSample]) -> Descriptors | None:
+    own = pictures[distributed.own_share(len(pictures))]
+    return _loaded[name].embed(ImageList(own)) if own else None

@@ -10,7 +10,7 @@ from geobench.api import GeobenchError
 from geobench.protocols.intervals import Replicates, p_value, percentile_interval
 from geobench.protocols.scores import CLEAN, OF_LABEL, Outcomes
 from geobench.protocols.summary import PROTOCOLS, Protocol
-from geobench.reports.entries import Entry
+from geobench.reports.entries import LeaderboardRow
 from geobench.reports.labels import TITLES
 from geobench.reports.summary import task_title
 from geobench.reports.tables import Table
@@ -71,7 +71,9 @@ def require_comparable(records: Sequence[Record]) -> None:
             )
 
 
-def compare_entries(a: Entry, b: Entry, store: Store, suites: Mapping[str, Sequence[str]]) -> Comparison:
+def compare_entries(
+    a: LeaderboardRow, b: LeaderboardRow, store: Store, suites: Mapping[str, Sequence[str]]
+) -> Comparison:
     """`suites` gives each suite's conditions."""
     require_comparable([a.first, b.first])
     if a.first.training and b.first.training and a.first.training.fingerprint != b.first.training.fingerprint:
@@ -97,7 +99,7 @@ def _differences(split: str, condition: str, a: Replicates, b: Replicates, place
         yield Difference(split, condition, metric, *values, p_value(gap, places))
 
 
-def _seed_mean(entry: Entry, split: str, condition: str, store: Store) -> Replicates:
+def _seed_mean(entry: LeaderboardRow, split: str, condition: str, store: Store) -> Replicates:
     protocol = PROTOCOLS[entry.first.task.protocol]
     outcomes = (store.outcomes(record, split, condition) for record in entry.by_seed(split, condition).values())
     return _mean([_replicates(protocol, part) for part in outcomes])

@@ -33,7 +33,7 @@ class Estimate(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Entry:
+class LeaderboardRow:
     name: str
     records: Sequence[Record]
     """Oldest first."""
@@ -88,14 +88,14 @@ class Entry:
         )
 
 
-def group_records(records: Iterable[Record]) -> list[Entry]:
+def group_records(records: Iterable[Record]) -> list[LeaderboardRow]:
     """In order of first appearance. Entries that would share a name get their first record's id."""
     groups: dict[str, list[Record]] = defaultdict(list)
     for record in records:
         groups[_recipe_key(record)].append(record)
     ordered = [sorted(group, key=lambda record: record.created) for group in groups.values()]
     names = Counter(group[0].name for group in ordered)
-    return [Entry(g[0].name + f" [{g[0].id[:6]}]" * (names[g[0].name] > 1), g) for g in ordered]
+    return [LeaderboardRow(g[0].name + f" [{g[0].id[:6]}]" * (names[g[0].name] > 1), g) for g in ordered]
 
 
 def _recipe_key(record: Record) -> str:
@@ -106,7 +106,7 @@ def _recipe_key(record: Record) -> str:
     return digest(method, training, imported, record.task.model_dump(), record.data.fingerprint)
 
 
-def find_entry(store: Store, run: RunName, task: str | None) -> Entry:
+def find_entry(store: Store, run: RunName, task: str | None) -> LeaderboardRow:
     """The one row that a user means."""
     entries = group_records(find_records(store, run, task))
     if len(entries) > 1:

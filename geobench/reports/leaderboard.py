@@ -12,7 +12,7 @@ from geobench.api import GeobenchError
 from geobench.engine.files import atomic_write
 from geobench.protocols.intervals import Replicate, p_value
 from geobench.protocols.scores import CLEAN
-from geobench.reports.entries import Entry, Estimate, group_records
+from geobench.reports.entries import Estimate, LeaderboardRow, group_records
 from geobench.reports.labels import TITLES, condition_title, footnote, metric_titles
 from geobench.reports.quoted import quoted_tables
 from geobench.reports.tables import Markdown, Table, escape_markdown
@@ -77,11 +77,11 @@ def _description(task: str) -> str:
     return f"{found.summary.rstrip('.')}. {found.note} {_BUDGET * bool(found.budget.settings)}"
 
 
-def _ranked(records: list[Record], split: str) -> list[Entry]:
+def _ranked(records: list[Record], split: str) -> list[LeaderboardRow]:
     return sorted(group_records(records), key=lambda entry: (-_ranking_score(entry, split).value, entry.name))
 
 
-def _board(split: str, entries: list[Entry], store: Store, records_link: str) -> Table:
+def _board(split: str, entries: list[LeaderboardRow], store: Store, records_link: str) -> Table:
     first = entries[0].first
     titles = metric_titles([*first.scores, *first.position_errors])
     headline = entries[0].main_metrics[0]
@@ -113,7 +113,7 @@ def _board(split: str, entries: list[Entry], store: Store, records_link: str) ->
     return Table(title + ", trained on other data" * bool(first.transfer_from), headers, rows, _note(split, entries))
 
 
-def _by_condition(split: str, entries: list[Entry]) -> Iterator[Table]:
+def _by_condition(split: str, entries: list[LeaderboardRow]) -> Iterator[Table]:
     metric, known = entries[0].main_metrics[0], {name: info for e in entries for name, info in e.conditions.items()}
     if tested := [name for name in known if any(entry.estimate(metric, split, name) for entry in entries)]:
         headers = ["Method", CLEAN, *(condition_title(name, known[name]) for name in tested)]
@@ -121,13 +121,13 @@ def _by_condition(split: str, entries: list[Entry]) -> Iterator[Table]:
         yield Table(f"{TITLES[metric]} under each condition", headers, rows)
 
 
-def _ranking_score(entry: Entry, split: str) -> Estimate:
+def _ranking_score(entry: LeaderboardRow, split: str) -> Estimate:
     estimate = entry.estimate(entry.main_metrics[0], split)
     assert estimate is not None
     return estimate
 
 
-def _replicate(entry: Entry, split: str, store: Store) -> Replicate | None:
+def _replicate(entry: LeaderboardRow, split: str, store: Store) -> Replicate | None:
     try:
         seeds = [store.outcomes(r, split, only="replicates")["replicates"] for r in entry.by_seed(split).values()]
     except GeobenchError as error:
@@ -136,7 +136,7 @@ def _replicate(entry: Entry, split: str, store: Store) -> Replicate | None:
     return np.mean(seeds, axis=0, dtype=float)
 
 
-def _facts(entry: Entry, records_link: str) -> list[str]:
+def _facts(entry: LeaderboardRow, records_link: str) -> list[str]:
     record = entry.first
     speed = max(filter(None, (r.throughput for r in entry.records)), key=lambda t: t.images, default=None)
     links = (
@@ -153,7 +153,7 @@ def _facts(entry: Entry, records_link: str) -> list[str]:
     ]
 
 
-def _note(split: str, entries: list[Entry]) -> str:
+def _note(split: str, entries: list[LeaderboardRow]) -> str:
     records = [record for entry in entries for record in entry.records]
     info = records[0].data.splits[split]
     differences = sorted({text for record in records for text in record.data.differences})

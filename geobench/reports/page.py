@@ -6,12 +6,12 @@ from importlib.resources import files
 
 from jinja2 import Environment
 
-from geobench.reports.entries import Entry
+from geobench.reports.entries import LeaderboardRow
 from geobench.reports.figures.canvas import Drawing
 from geobench.reports.summary import all_tables, task_title
 
 
-def render_page(entries: Sequence[Entry], drawings: Sequence[Drawing], notes: Sequence[str]) -> str:
+def render_page(entries: Sequence[LeaderboardRow], drawings: Sequence[Drawing], notes: Sequence[str]) -> str:
     environment = Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
     template = environment.from_string(files(__package__).joinpath("page.html").read_text("utf-8"))

@@ -6,7 +6,7 @@ from itertools import product
 from typing import Any
 
 from geobench.protocols.scores import CLEAN, OF_LABEL, Score
-from geobench.reports.entries import Entry
+from geobench.reports.entries import LeaderboardRow
 from geobench.reports.labels import TITLES, condition_title, footnote, metric_titles
 from geobench.reports.tables import Table
 from geobench.results.record import Record
@@ -35,16 +35,19 @@ def task_title(record: Record) -> str:
 
 def run_summary(record: Record) -> str:
     heading = [f"{record.name} on {task_title(record)}", *(f"  - {text}" for text in record.data.differences)]
-    tables = [score_table([*record.scores, *record.position_errors]), *robustness_tables([Entry("", [record])])]
+    tables = [
+        score_table([*record.scores, *record.position_errors]),
+        *robustness_tables([LeaderboardRow("", [record])]),
+    ]
     return "\n\n".join(["\n".join(heading), *(table.text() for table in tables)])
 
 
-def all_tables(entries: Sequence[Entry]) -> list[Table]:
+def all_tables(entries: Sequence[LeaderboardRow]) -> list[Table]:
     """For entries on the same test data."""
     return [*clean_tables(entries), *robustness_tables(entries), *label_tables(entries)]
 
 
-def clean_tables(entries: Sequence[Entry]) -> Iterator[Table]:
+def clean_tables(entries: Sequence[LeaderboardRow]) -> Iterator[Table]:
     first = entries[0].first
     titles = metric_titles([*first.scores, *first.position_errors])
     for split in first.data.splits:
@@ -57,7 +60,7 @@ def clean_tables(entries: Sequence[Entry]) -> Iterator[Table]:
         yield Table(f"{split} ({task_title(first)})", ["Method", "Seeds", *titles.values()], rows, note.strip())
 
 
-def robustness_tables(entries: Sequence[Entry]) -> Iterator[Table]:
+def robustness_tables(entries: Sequence[LeaderboardRow]) -> Iterator[Table]:
     """Shaped like the SDPL paper's Table VII: a row for each condition, and each score with its change from clean."""
     first, metrics = entries[0].first, entries[0].main_metrics
     columns = [(entry, metric) for entry in entries for metric in metrics]
@@ -83,13 +86,13 @@ def robustness_tables(entries: Sequence[Entry]) -> Iterator[Table]:
             )
 
 
-def _cell(entry: Entry, metric: str, split: str, condition: str) -> str:
+def _cell(entry: LeaderboardRow, metric: str, split: str, condition: str) -> str:
     if (estimate := entry.estimate(metric, split, condition)) is None:
         return ""
     return str(estimate) if condition == CLEAN else f"{estimate} ({entry.change(metric, split, condition):+.2f})"
 
 
-def label_tables(entries: Sequence[Entry]) -> Iterator[Table]:
+def label_tables(entries: Sequence[LeaderboardRow]) -> Iterator[Table]:
     """Shaped like the DMCMF paper's Table 1."""
     first = entries[0].first
     labels = dict.fromkeys(score.label for score in first.label_scores)
@@ -101,13 +104,13 @@ def label_tables(entries: Sequence[Entry]) -> Iterator[Table]:
         yield Table(f"{title} by label ({task_title(first)})", headers, rows, "After ±, the standard error over seeds.")
 
 
-def _label_cell(entry: Entry, metric: str, split: str) -> str:
+def _label_cell(entry: LeaderboardRow, metric: str, split: str) -> str:
     if (estimate := entry.estimate(metric, split)) is None:
         return ""
     return str(estimate._replace(spread=estimate.spread and estimate.spread / len(entry.by_seed(split)) ** 0.5))
 
 
-def score_rows(entries: Sequence[Entry]) -> Iterator[list[Any]]:
+def score_rows(entries: Sequence[LeaderboardRow]) -> Iterator[list[Any]]:
     """A header, then every score of every record."""
     yield ["method", "task", "data", "seed", "record", "split", "condition", "metric", "value", "low", "high", "drop"]
     for entry in entries:

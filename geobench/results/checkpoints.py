@@ -32,7 +32,7 @@ class Decisions(BaseModel):
     suspects: list[Suspect]
 
 
-class Origin(BaseModel):
+class CheckpointMetadata(BaseModel):
     format_version: int = FORMAT_VERSION
     method: str
     preset: str | None
@@ -47,7 +47,7 @@ class Origin(BaseModel):
 @dataclass(frozen=True)
 class Checkpoint:
     path: Path
-    origin: Origin
+    origin: CheckpointMetadata
     weights: Weights
 
 
@@ -77,7 +77,7 @@ def is_own_checkpoint(path: Path) -> bool:
 def load_checkpoint(path: Path) -> Checkpoint:
     try:
         with safe_open(path, "numpy") as file:
-            origin = Origin.model_validate_json((file.metadata() or {})["geobench"])
+            origin = CheckpointMetadata.model_validate_json((file.metadata() or {})["geobench"])
             weights = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (not a dict)
     except (KeyError, SafetensorError, ValueError) as error:
         raise GeobenchError(f"{path} is not a geobench checkpoint, or is cut off ({first_line(error)}).") from error

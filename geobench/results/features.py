@@ -7,7 +7,7 @@ import numpy as np
 
 from geobench.api import Extractor, Features, Runtime
 from geobench.engine import images
-from geobench.engine.images import Picture, PictureList
+from geobench.engine.images import ImageList, PerturbedSample
 from geobench.engine.progress import progress_bar
 from geobench.engine.threads import batched
 from geobench.results.arrays import save_shard, shards_holding
@@ -22,7 +22,7 @@ class FeatureCache:
         self._machine = (runtime.device.partition(":")[0], runtime.precision)
         self.hits = 0
 
-    def __call__(self, extractor: Extractor, pictures: Sequence[Picture]) -> list[Features]:
+    def __call__(self, extractor: Extractor, pictures: Sequence[PerturbedSample]) -> list[Features]:
         code = code_digest(type(extractor)), source_digest(images.__name__)
         key = digest(code, config_digest(extractor.config), self._machine, library_versions())
         folder = self._folder / key[:16]
@@ -35,7 +35,7 @@ class FeatureCache:
         with progress_bar("Extracting features", len(missing), "image") as bar:
             for keys in batched(missing, _SHARD):
                 own = [missing[key] for key in keys]
-                matrices = list(extractor(PictureList(own, bar.update)))
+                matrices = list(extractor(ImageList(own, bar.update)))
                 found |= zip(keys, matrices, strict=True)
                 if not any(picture.perturbation for picture in own):
                     ends = np.cumsum([len(matrix) for matrix in matrices])

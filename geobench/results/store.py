@@ -13,8 +13,7 @@ from numpy.lib.npyio import NpzFile
 
 from geobench.api import GeobenchError
 from geobench.api.errors import first_line
-from geobench.engine.files import atomic_write
-from geobench.engine.spreadsheets import as_csv
+from geobench.engine.files import as_csv, atomic_write
 from geobench.protocols.scores import CLEAN, Outcomes
 from geobench.results.arrays import save_arrays
 from geobench.results.record import SCHEMA_VERSION, Record

@@ -8,21 +8,21 @@ from geobench_plugins.perturbations import register_suites as register_suites
 @hookimpl
 def register_methods(register: Register) -> None:
     for name, target, summary in (
-        ("frozen", "frozen:Frozen", "A pretrained backbone's pooled feature, with no training"),
-        ("instance", "instance:Instance", "The instance-loss baseline (Zheng et al., 2020)"),
+        ("frozen", "pretrained:Frozen", "A pretrained backbone's pooled feature, with no training"),
+        ("instance", "lpn:Instance", "The instance-loss baseline (Zheng et al., 2020)"),
         ("lpn", "lpn:Lpn", "Local pattern network: square rings (Wang et al., 2021)"),
         ("fsra", "fsra:Fsra", "Heat-map regions of a transformer (Dai et al., 2022)"),
         ("sample4geo", "sample4geo:Sample4Geo", "Symmetric InfoNCE on large batches (Deuser et al., 2023)"),
         ("mccg", "mccg:Mccg", "A ConvNeXt with three classifiers (Shen et al., 2024)"),
         ("sdpl", "sdpl:Sdpl", "Shifting-dense partition learning (Chen et al., 2024)"),
-        ("dac", "evaluation_only:EvaluationOnly", "DAC's released weights; evaluation only, with --checkpoint"),
-        ("camp", "evaluation_only:EvaluationOnly", "CAMP's released weights; evaluation only, with --checkpoint"),
+        ("dac", "pretrained:EvaluationOnly", "DAC's released weights; evaluation only, with --checkpoint"),
+        ("camp", "pretrained:EvaluationOnly", "CAMP's released weights; evaluation only, with --checkpoint"),
     ):
         register(name, f"geobench_plugins.crossview.{target}", summary)
     for name, target, summary in (
         ("dmcmf", "dmcmf.method:Dmcmf", "Classifier: hashed graphlets of salient patches, with label refinement"),
-        ("prior", "prior:Prior", "Classifier: each label's frequency"),
-        ("patch-svm", "patch_svm:PatchSvm", "Classifier: an SVM on DMCMF's patch features"),
+        ("prior", "baselines:Prior", "Classifier: each label's frequency"),
+        ("patch-svm", "baselines:PatchSvm", "Classifier: an SVM on DMCMF's patch features"),
         ("probe", "probe:Probe", "Classifier: logistic regression on a frozen backbone"),
         ("confident", "probe:Confident", "Classifier: the probe with confident learning"),
         ("label-correlation", "probe:LabelCorrelation", "Classifier: the probe with a label-correlation head"),

@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from geobench.api import GeobenchError, Sample
-from geobench.api.listed_images import IMAGE_COLUMNS, ImageFinder
-from geobench.api.tables import Row, TextTable, read_table
+from geobench.api.tables import IMAGE_COLUMNS, ImageFinder, Row, TextTable, read_table
 
 log = logging.getLogger("geobench.tasks")
 

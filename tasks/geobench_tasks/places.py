@@ -9,8 +9,7 @@ from pathlib import Path
 from pydantic import Field
 
 from geobench.api import Dataset, GeobenchError, Sample, Split, find_folder
-from geobench.api.listed_images import IMAGE_COLUMNS, ImageFinder
-from geobench.api.tables import TextTable, coordinates_of, read_table, table_files, view_of
+from geobench.api.tables import IMAGE_COLUMNS, ImageFinder, TextTable, coordinates_of, read_table, table_files, view_of
 from geobench_tasks.photos import TableConfig, only_table
 from geobench_tasks.place_folders import DIRECTIONS, read_places
 

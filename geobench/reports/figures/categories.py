@@ -9,7 +9,7 @@ from sklearn.metrics import precision_recall_curve
 
 from geobench.api import GeobenchError, Regions
 from geobench.protocols.scores import CLEAN
-from geobench.reports.entries import Entry
+from geobench.reports.entries import LeaderboardRow
 from geobench.reports.figures.canvas import Drawing, finish, legend, line_style, panels, wrapped
 from geobench.reports.figures.sheets import show
 from geobench.reports.labels import TITLES
@@ -20,7 +20,7 @@ from geobench.results.store import Store
 _MOST_LABELS, _CHAINS_DRAWN = 60, 4
 
 
-def precision_recall(entries: Sequence[Entry], store: Store) -> Drawing:
+def precision_recall(entries: Sequence[LeaderboardRow], store: Store) -> Drawing:
     split = next(iter(entries[0].first.data.splits))
     outcomes = [store.outcomes(entry.first, split) for entry in entries]
     if any("truth" not in own for own in outcomes):
@@ -38,7 +38,7 @@ def precision_recall(entries: Sequence[Entry], store: Store) -> Drawing:
     return finish(figure, "precision-recall", task_title(entries[0].first), "Each label on clean data, for one seed.")
 
 
-def noise_curves(entries: Sequence[Entry], split: str) -> Iterator[Drawing]:
+def noise_curves(entries: Sequence[LeaderboardRow], split: str) -> Iterator[Drawing]:
     noisy = {name: info for entry in entries for name, info in entry.conditions.items() if info.training}
     if not noisy:
         return

@@ -6,14 +6,14 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from geobench.protocols.scores import CLEAN
-from geobench.reports.entries import Entry
+from geobench.reports.entries import LeaderboardRow
 from geobench.reports.figures.canvas import Drawing, finish, legend, line_style, panels, wrapped
 from geobench.reports.labels import TITLES
 from geobench.reports.summary import task_title
 from geobench.results.store import Store
 
 
-def degradation(entries: Sequence[Entry], split: str) -> Iterator[Drawing]:
+def degradation(entries: Sequence[LeaderboardRow], split: str) -> Iterator[Drawing]:
     """The SDPL paper's Fig. 7, for every series of severities."""
     metrics = entries[0].main_metrics
     series: dict[str, dict[str, float]] = defaultdict(lambda: {CLEAN: 0})
@@ -36,7 +36,7 @@ def degradation(entries: Sequence[Entry], split: str) -> Iterator[Drawing]:
         yield finish(figure, f"degradation-{split}-{metric}", f"{split} ({task_title(entries[0].first)})", caption)
 
 
-def shift_map(entries: Sequence[Entry], split: str) -> Iterator[Drawing]:
+def shift_map(entries: Sequence[LeaderboardRow], split: str) -> Iterator[Drawing]:
     metric = entries[0].main_metrics[0]
     points = {}
     for entry in entries:
@@ -66,7 +66,7 @@ def shift_map(entries: Sequence[Entry], split: str) -> Iterator[Drawing]:
     yield finish(figure, f"shift-map-{split}", f"{split} ({task_title(entries[0].first)})", caption)
 
 
-def cmc(entries: Sequence[Entry], store: Store) -> Drawing:
+def cmc(entries: Sequence[LeaderboardRow], store: Store) -> Drawing:
     splits = entries[0].first.data.splits
     figure, axes = panels(len(splits), 2, 4.6, 3.2, sharey=True)
     for panel, (split, info) in zip(axes, splits.items(), strict=True):

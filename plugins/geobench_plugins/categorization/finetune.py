@@ -15,9 +15,8 @@ from geobench.engine.optimisation import TrainingConfig
 from geobench.engine.state import load_state, save_state
 from geobench.engine.trainer import train
 from geobench_plugins.backbone_config import CHECK_BACKBONE
-from geobench_plugins.categorization.feed import LabelledFeed
-from geobench_plugins.categorization.losses import LabelObjective, Loss
 from geobench_plugins.categorization.probe import ProbeConfig
+from geobench_plugins.categorization.training import LabelledLoader, LabelObjective, Loss
 
 _BYTES_KEPT_DECODED = 2 << 30
 
@@ -82,9 +81,9 @@ class Finetune(Classifier):
         def load(rows: NDArray[np.intp], rng: np.random.Generator) -> Pixels:
             return np.stack([np.rot90(photo(int(row)), int(rng.integers(4)))[:: rng.choice((1, -1))] for row in rows])
 
-        feed = LabelledFeed(load, training.labels, config.batch_size, self.runtime.seed)
+        loader = LabelledLoader(load, training.labels, config.batch_size, self.runtime.seed)
         objective = LabelObjective(self.network, config.loss, config.corrected_share)
-        return train(objective, self.network.head.parameters(), feed, config, self.runtime, training.resume_folder)
+        return train(objective, self.network.head.parameters(), loader, config, self.runtime, training.resume_folder)
 
     def predict(self, images: Images) -> LabelScores:
         side, flip = self.config.image_size, self.config.flip

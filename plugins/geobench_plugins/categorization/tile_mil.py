@@ -20,8 +20,7 @@ from geobench.engine.threads import batched
 from geobench.engine.trainer import train
 from geobench_plugins.backbone_config import CHECK_BACKBONE, BackboneConfig
 from geobench_plugins.categorization import frozen_backbone
-from geobench_plugins.categorization.feed import LabelledFeed
-from geobench_plugins.categorization.losses import LabelObjective
+from geobench_plugins.categorization.training import LabelledLoader, LabelObjective
 
 
 class TileConfig(BackboneConfig):
@@ -106,13 +105,13 @@ class TileMil(Classifier):
         def load(rows: NDArray[np.intp], rng: np.random.Generator) -> Features:
             return nn.utils.rnn.pad_sequence([torch.from_numpy(bags[row]) for row in rows], True, math.nan).numpy()
 
-        feed = LabelledFeed(load, training.labels, 16, self.runtime.seed)
-        epochs = math.ceil(config.steps / feed.steps_per_epoch)
+        loader = LabelledLoader(load, training.labels, 16, self.runtime.seed)
+        epochs = math.ceil(config.steps / loader.steps_per_epoch)
         schedule = TrainingConfig(
             epochs=epochs, optimizer="adamw", lr=config.head_lr, weight_decay=config.head_decay, schedule="cosine"
         )
         return train(
-            LabelObjective(self.head), self.head.parameters(), feed, schedule, self.runtime, training.resume_folder
+            LabelObjective(self.head), self.head.parameters(), loader, schedule, self.runtime, training.resume_folder
         )
 
     def predict(self, images: Images) -> LabelScores:

@@ -9,8 +9,7 @@ from torch import Tensor
 from geobench.engine.backbones import Backbone
 from geobench.engine.devices import full_precision
 from geobench_plugins.crossview import fsra_vit
-from geobench_plugins.crossview.classification import HeadedNetwork
-from geobench_plugins.crossview.heads import backbone_heads
+from geobench_plugins.crossview.classification import HeadedNetwork, backbone_heads
 from geobench_plugins.crossview.triplet import TripletConfig, TripletMethod
 
 

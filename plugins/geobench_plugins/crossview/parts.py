@@ -8,8 +8,16 @@ from geobench.api import EmbedOnly
 from geobench.engine.backbones import Backbone
 from geobench_plugins.crossview import released_geometry
 from geobench_plugins.crossview.classification import ClassificationConfig
-from geobench_plugins.crossview.partition import PAPER_SIDE, dense_spans, offset_in_cells, part_masks, ring_spans
-from geobench_plugins.crossview.pooling import MaskPooling, Pooling, equal_shares
+from geobench_plugins.crossview.partition import (
+    PAPER_SIDE,
+    MaskPooling,
+    Pooling,
+    dense_spans,
+    equal_shares,
+    offset_in_cells,
+    part_masks,
+    ring_spans,
+)
 
 PUBLISHED_OFFSET = 2
 

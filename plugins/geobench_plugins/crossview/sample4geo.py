@@ -11,7 +11,7 @@ from torch.utils.checkpoint import checkpoint
 
 from geobench.api import FitOnly
 from geobench.engine.devices import full_precision
-from geobench.engine.shared_batch import whole_batch
+from geobench.engine.distributed import whole_batch
 from geobench.engine.trainer import Batch
 from geobench_plugins.crossview.neural import Network
 from geobench_plugins.crossview.trained import Objective, TrainedConfig, TrainedMethod

@@ -1,4 +1,4 @@
-"""What the trained methods share: a feed of drone and satellite images for the shared trainer."""
+"""What the trained methods share: a loader of drone and satellite images for the shared trainer."""
 
 import logging
 from abc import abstractmethod
@@ -9,13 +9,13 @@ from torch import nn
 from geobench.api import Curves, FitOnly, Training
 from geobench.engine.optimisation import TrainingConfig
 from geobench.engine.trainer import train
-from geobench_plugins.crossview.feed import FeedConfig, PairFeed
+from geobench_plugins.crossview.loader import LoaderConfig, PairLoader
 from geobench_plugins.crossview.neural import NeuralConfig, NeuralMethod
 
 log = logging.getLogger("geobench.plugins")
 
 
-class TrainedConfig(FeedConfig, TrainingConfig, NeuralConfig):
+class TrainedConfig(LoaderConfig, TrainingConfig, NeuralConfig):
     drop_path: FitOnly[float] = Field(0.0, ge=0, lt=1)
     """Stochastic depth of the backbone's last block."""
 
@@ -55,12 +55,14 @@ class TrainedMethod(NeuralMethod):
         if not self.trains:
             return super().fit(training)
         config = self.config
-        feed = PairFeed(training, config, self.runtime.seed, config.image_size, config.resize)
+        loader = PairLoader(training, config, self.runtime.seed, config.image_size, config.resize)
         self.network = self._build(config.pretrained, config.drop_path)
-        objective = self.objective(feed.places)
-        steps = config.epochs * feed.steps_per_epoch
-        log.info("Training on %d places: %d steps, %d images seen.", feed.places, steps, 2 * steps * config.batch_size)
-        curves = train(objective, objective.head_parameters(), feed, config, self.runtime, training.resume_folder)
+        objective = self.objective(loader.places)
+        steps = config.epochs * loader.steps_per_epoch
+        log.info(
+            "Training on %d places: %d steps, %d images seen.", loader.places, steps, 2 * steps * config.batch_size
+        )
+        curves = train(objective, objective.head_parameters(), loader, config, self.runtime, training.resume_folder)
         if objective.choices and (accuracy := curves["drone_accuracy"][-1]) < 1.5 / objective.choices:
             log.warning("Training ended at chance level (accuracy %.1f%%). Check lr and epochs.", 100 * accuracy)
         return curves

@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from geobench.api import FitOnly
 from geobench.engine.devices import full_precision
-from geobench.engine.shared_batch import whole_batch
+from geobench.engine.distributed import whole_batch
 from geobench.engine.trainer import Batch
 from geobench_plugins.crossview.classification import ClassificationConfig, HeadedNetwork, PlaceClassification
 from geobench_plugins.crossview.trained import TrainedMethod

@@ -4,8 +4,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from geobench.api import Converted, Importer, Weights
-from geobench_plugins.importers.options import input_size
-from geobench_plugins.importers.state_dict import BACKBONE, StateDict, has_prefix
+from geobench_plugins.importers.state_dict import BACKBONE, StateDict, has_prefix, input_size
 
 _FACEBOOK = r"model_1\.convnext\."
 _BLOCK_LAYERS = {"dwconv": "conv_dw", "norm": "norm", "pwconv1": "mlp.fc1", "pwconv2": "mlp.fc2", "gamma": "gamma"}

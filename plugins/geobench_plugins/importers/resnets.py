@@ -4,8 +4,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from geobench.api import Converted, GeobenchError, Importer, Weights
-from geobench_plugins.importers.options import resnet_settings
-from geobench_plugins.importers.state_dict import BACKBONE, StateDict, has_prefix
+from geobench_plugins.importers.state_dict import BACKBONE, StateDict, has_prefix, resnet_settings
 
 _SDPL_FUSION = "model_1.shift_blocks."
 

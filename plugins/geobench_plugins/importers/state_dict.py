@@ -1,11 +1,15 @@
-"""Moving a foreign state dict's arrays under geobench's names. What no rule takes is kept, for loading to report."""
+"""A foreign state dict and its options under geobench's names. What no rule takes is kept, for loading to report."""
 
+import logging
 import re
 from collections.abc import Collection, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from geobench.api import GeobenchError, Weights
+
+log = logging.getLogger("geobench.plugins")
 
 BACKBONE = "backbone.model."
 
@@ -58,3 +62,22 @@ class StateDict:
                     "geobench embeds both views with one, as the published recipes do with --share."
                 )
         self.drop(r"model_[23]\.")
+
+
+def input_size(options: Mapping[str, Any], published: int) -> Any:
+    if "h" not in options:
+        log.warning(
+            "No opts.yaml beside the checkpoint gives its input size and stride, so the published ones are used "
+            "(%d px). --set image_size and --set last_stride change them.",
+            published,
+        )
+        return published
+    if options.get("w", options["h"]) != options["h"]:
+        raise GeobenchError(f"opts.yaml gives an input of {options['h']} x {options['w']} px; only squares are read.")
+    return options["h"]
+
+
+def resnet_settings(options: Mapping[str, Any], published_size: int) -> dict[str, Any]:
+    if options.get("pool") in ("max", "avg+max"):
+        raise GeobenchError(f"opts.yaml says pool: {options['pool']}. Only average and GeM pooling can be imported.")
+    return {"image_size": input_size(options, published_size), "last_stride": options.get("stride", 1)}

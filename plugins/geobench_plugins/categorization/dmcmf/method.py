@@ -10,8 +10,7 @@ from pydantic import Field, model_validator
 from geobench.api import Curves, Features, FitOnly, Images, Labels, LabelScores, Regions, Training, Weights
 from geobench.engine.state import load_state, save_state
 from geobench_plugins.categorization.confident_learning import Rows, cross_fitted, doubtful
-from geobench_plugins.categorization.dmcmf.adjacency import adjacency
-from geobench_plugins.categorization.dmcmf.graphlets import Graphlets, Layout, random_walks
+from geobench_plugins.categorization.dmcmf.graphlets import Graphlets, Layout, adjacency, random_walks
 from geobench_plugins.categorization.dmcmf.hashing import Hasher
 from geobench_plugins.categorization.dmcmf.kernel import Bags, Distance, likeness
 from geobench_plugins.categorization.dmcmf.patches import PatchClassifier, PatchConfig, PatchScaling, extract_patches

@@ -1,10 +1,16 @@
-"""Folds BatchNorm into the convolution before it, for inference."""
+"""Faster forms of a network's layers, which give the same results."""
 
 from collections import Counter
 
+import torch
 from timm.layers import BatchNormAct2d
-from torch import fx, nn
+from torch import Tensor, fx, nn
+from torch.nn import functional as F
 from torch.nn.utils.fusion import fuse_conv_bn_eval
+
+from geobench.api import Runtime
+
+_FEWEST_ROWS = 64  # below this, repacking the weights costs more than it saves
 
 
 class _Tracer(fx.Tracer):
@@ -39,3 +45,28 @@ def fold_batch_norm(model: nn.Module) -> None:
         if type(conv) is nn.Conv2d and len(source.users) == calls[conv] == calls[norm] == 1:
             model.set_submodule(str(source.target), fuse_conv_bn_eval(conv, norm))  # type: ignore[arg-type]
             model.set_submodule(str(node.target), getattr(norm, "act", nn.Identity()))
+
+
+def linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """As a 1 x 1 convolution. torch gives those to oneDNN, which unlike MKL uses the wide vectors of AMD processors."""
+    if rows.numel() < _FEWEST_ROWS * rows.shape[-1]:
+        return F.linear(rows, weight, bias)
+    channels_last = rows.reshape(1, 1, -1, rows.shape[-1]).permute(0, 3, 1, 2)
+    return F.conv2d(channels_last, weight[:, :, None, None], bias).permute(0, 2, 3, 1).reshape(*rows.shape[:-1], -1)
+
+
+class _ConvolvedLinear(nn.Linear):
+    def forward(self, rows: Tensor) -> Tensor:
+        return linear(rows, self.weight, self.bias)
+
+
+def prefers_onednn(runtime: Runtime) -> bool:
+    has_wide_vectors = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+    return has_wide_vectors and runtime.device == "cpu" and runtime.precision == "float32"
+
+
+def convolve_linear_layers(model: nn.Module, runtime: Runtime) -> None:
+    """In place. Parameters and their names stay as they are."""
+    for module in model.modules() if prefers_onednn(runtime) else ():
+        if type(module) is nn.Linear:
+            module.__class__ = _ConvolvedLinear

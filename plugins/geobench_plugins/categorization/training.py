@@ -1,14 +1,50 @@
-"""Multi-label losses, each with a value for each entry of [photo, label], and the objective that averages one."""
+"""What the shared trainer needs for labelled photos: their batches, and multi-label losses."""
 
+from collections.abc import Callable, Iterator
 from typing import Literal
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from geobench.api import Labels
+from geobench.engine.distributed import own_part_of_batch
+from geobench.engine.threads import map_ahead
 from geobench.engine.trainer import Batch
 
 Loss = Literal["cross-entropy", "asymmetric", "large-loss"]
+
+
+class LabelledLoader:
+    """A `BatchLoader`. A batch holds `inputs`, `labels`, and the `progress` of training from 0 to 1."""
+
+    def __init__(
+        self,
+        load: Callable[[NDArray[np.intp], np.random.Generator], NDArray[np.generic]],
+        labels: Labels,
+        size: int,
+        seed: int,
+    ) -> None:
+        self._load, self._labels, self._seed = load, labels, seed
+        self._size = min(size, len(labels))
+        self.steps_per_epoch = len(labels) // self._size
+
+    def batches(self, steps: range) -> Iterator[Batch]:
+        share = own_part_of_batch(self._size)
+
+        def batch(step: int) -> Batch:
+            epoch, number = divmod(step, self.steps_per_epoch)
+            rows = np.random.default_rng([self._seed, epoch]).permutation(len(self._labels))[number * self._size :][
+                : self._size
+            ]
+            rows = rows[share]
+            inputs = self._load(rows, np.random.default_rng([self._seed, step, 1, share.start]))
+            labels = torch.from_numpy(self._labels[rows]).float()
+            return {"inputs": torch.from_numpy(inputs), "labels": labels, "progress": torch.tensor(step / steps.stop)}
+
+        return map_ahead(batch, steps, ahead=2)
 
 
 def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:

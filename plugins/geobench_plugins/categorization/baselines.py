@@ -1,10 +1,27 @@
-"""DMCMF's patches without its graphlets and hashing, to show what those add."""
+"""Two floors for DMCMF: the labels' frequencies, and its patches without graphlets and hashing."""
 
 import numpy as np
 
-from geobench.api import Curves, Features, FitOnly, Images, LabelScores, Training, Weights
+from geobench.api import Classifier, Curves, Features, FitOnly, Images, LabelScores, Training, Weights
 from geobench_plugins.categorization.dmcmf.patches import PatchClassifier, PatchConfig, PatchScaling, extract_patches
 from geobench_plugins.categorization.svm import Kernel, Svm
+
+
+class Prior(Classifier):
+    """Gives every photo each label's frequency in training, without looking at it."""
+
+    def fit(self, training: Training) -> Curves:
+        self.frequencies = training.labels.mean(axis=0, dtype=np.float32)
+        return {}
+
+    def predict(self, images: Images) -> LabelScores:
+        return np.tile(self.frequencies, (len(images), 1))
+
+    def save(self) -> Weights:
+        return {"frequencies": self.frequencies}
+
+    def load(self, weights: Weights) -> None:
+        self.frequencies = weights["frequencies"]
 
 
 class PatchSvmConfig(PatchConfig):

@@ -9,7 +9,7 @@ import torch
 from pydantic import Field, model_validator
 
 from geobench.api import Config, FitOnly, GeobenchError, Pixels, Resize, Training
-from geobench.engine.shared_batch import own_part_of_batch
+from geobench.engine.distributed import own_part_of_batch
 from geobench.engine.threads import batched, map_ahead
 from geobench.engine.trainer import Batch
 from geobench_plugins.crossview.augmentation import AUGMENTATIONS
@@ -20,7 +20,7 @@ from geobench_plugins.perturbations.shift import shifted
 VIEWS = ("satellite", "drone")
 
 
-class FeedConfig(Config):
+class LoaderConfig(Config):
     batch_size: FitOnly[int] = Field(8, ge=2)
     """Images of each view in a step. BatchNorm and contrastive losses need at least two."""
     sampling: FitOnly[Literal["independent", "paired", "distinct"]] = "independent"
@@ -43,10 +43,10 @@ class FeedConfig(Config):
         return self
 
 
-class PairFeed:
-    """Implements the trainer's `Feed`. A batch holds `<view>` [B, H, W, 3] and `<view>_place` [B] for both views."""
+class PairLoader:
+    """A `BatchLoader`. A batch holds `<view>` [B, H, W, 3] and `<view>_place` [B] for both views."""
 
-    def __init__(self, training: Training, config: FeedConfig, seed: int, image_size: int, resize: Resize) -> None:
+    def __init__(self, training: Training, config: LoaderConfig, seed: int, image_size: int, resize: Resize) -> None:
         self._images, self._config, self._seed = training.images, config, seed
         self._image_size, self._resize = image_size, resize
         names, self._place_of = np.unique([sample.place for sample in training.samples], return_inverse=True)
