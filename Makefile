@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test bench gpu
+.PHONY: demo test pins bench gpu
 
 demo: .venv/installed
 	$(BIN)/geobench run --method sdpl --task demo
@@ -12,6 +12,9 @@ test: .venv/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/pytest
+
+pins: .venv/installed
+	$(BIN)/python tests/pins.py
 
 bench: .venv/installed
 	$(BIN)/python benchmarks/speed.py

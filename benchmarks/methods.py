@@ -15,7 +15,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from geobench.api import Method, Runtime, Sample, Training
 from geobench.engine.images import ImageList, PerturbedSample
-from geobench.pipeline.recipes import resolve_recipe
+from geobench.pipeline.settings import lay_settings
 
 METHODS = ("instance", "lpn", "fsra", "fsra/published", "mccg", "sample4geo", "sdpl", "sdpl/released")
 PAIRS, STEPS = 4, 4
@@ -25,7 +25,7 @@ def trained_method(label: str, folder: Path, runtime: Runtime, steps: int = STEP
     """The method after a few steps on generated files, those files, and the seconds that a step took."""
     name, _, preset = label.partition("/")
     settings = {"pretrained": False, "batch_size": PAIRS, "epochs": steps}
-    method, starts = resolve_recipe(name, runtime, preset or None, settings).build(), []
+    method, starts = lay_settings(name, runtime, preset or None, settings).build(), []
     files = write_jpegs(folder, 2 * PAIRS)
     samples = [Sample(f.name, ("satellite", "drone")[n % 2], str(n // 2), f) for n, f in enumerate(files)]
     images, make_objective = ImageList([PerturbedSample(sample) for sample in samples]), method.objective

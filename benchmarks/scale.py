@@ -9,15 +9,16 @@ from tabulate import tabulate
 from timing import each_in_a_new_process, median_seconds, peak_mebibytes
 
 import geobench
-from geobench.protocols import retrieval
+from geobench.commands.score import stored_split
 from geobench.results.store import Store
+from geobench_plugins.protocols.retrieval import Retrieval
 
 
 def scoring(shape: tuple[int, int]) -> tuple[str, str, str]:
     rng = np.random.default_rng(0)
     queries, gallery = (rng.random((count, 5120), np.float32) for count in shape)
     started = time.perf_counter()
-    retrieval.evaluate(queries, np.arange(len(queries)) % 701, gallery, np.arange(len(gallery)) // 54, top=10)
+    Retrieval().evaluate(*stored_split(queries, np.arange(len(queries)) % 701, gallery, np.arange(len(gallery)) // 54))
     seconds = time.perf_counter() - started
     return f"Scoring {shape[0]:,} x {shape[1]:,}, 5,120-d", f"{seconds:.1f} s", f"{peak_mebibytes() / 1024:.1f} GiB"
 

@@ -17,10 +17,12 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import geobench
 from geobench.api import Runtime, Sample, images_below
+from geobench.commands.score import stored_split
 from geobench.engine.devices import choose_runtime, hardware_name
 from geobench.engine.images import ImageList, PerturbedSample
-from geobench.protocols import retrieval
-from geobench.protocols.summary import RETRIEVAL, summarise
+from geobench.engine.threads import keep_freed_memory
+from geobench.results.scores import measure
+from geobench_plugins.protocols.retrieval import Retrieval
 
 Row = tuple[str, float, float, str]
 """The work, geobench's seconds, the baseline's, and a remark."""
@@ -103,9 +105,9 @@ def scoring_rows(device: str) -> Iterator[Row]:
         (centres[:701], np.arange(701), drones, drone_places),
     ):
         arrays = (queries, places, gallery, gallery_places)
-        ours = median_seconds(lambda a=arrays: summarise(RETRIEVAL, retrieval.evaluate(*a), "split"))
-        outcomes = retrieval.evaluate(*arrays)
-        intervals = once(lambda o=outcomes: summarise(RETRIEVAL, o, "split"))
+        ours = median_seconds(lambda a=arrays: measure(Retrieval(), Retrieval().evaluate(*stored_split(*a))))
+        outcomes = Retrieval().evaluate(*stored_split(*arrays))
+        intervals = once(lambda o=outcomes: measure(Retrieval(), o))
         tenth = (
             torch.from_numpy(queries[::10]).to(device),
             places[::10],
@@ -118,6 +120,7 @@ def scoring_rows(device: str) -> Iterator[Row]:
 
 def main() -> None:
     logging.getLogger("geobench").setLevel(logging.ERROR)
+    keep_freed_memory()  # as the command line does
     runtime = choose_runtime()
     places = (3, 1, 12) if runtime.device == "cpu" else (70, 25, 54)
     with tempfile.TemporaryDirectory() as folder:

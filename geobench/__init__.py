@@ -8,39 +8,39 @@ if TYPE_CHECKING:
     from geobench.commands.catalog import describe as describe
     from geobench.commands.catalog import list as list
     from geobench.commands.check import check as check
-    from geobench.commands.compare import compare as compare
     from geobench.commands.embed import embed as embed
-    from geobench.commands.housekeeping import cache as cache
-    from geobench.commands.housekeeping import sync as sync
-    from geobench.commands.leaderboard import leaderboard as leaderboard
     from geobench.commands.locate import locate as locate
-    from geobench.commands.plugins import load_plugin as load_plugin
     from geobench.commands.report import report as report
-    from geobench.commands.rerun import rerun as rerun
+    from geobench.commands.results import cache as cache
+    from geobench.commands.results import compare as compare
+    from geobench.commands.results import leaderboard as leaderboard
+    from geobench.commands.results import sync as sync
+    from geobench.commands.results import ui as ui
+    from geobench.commands.run import rerun as rerun
     from geobench.commands.run import run as run
     from geobench.commands.score import score as score
     from geobench.commands.sweep import sweep as sweep
-    from geobench.commands.ui import ui as ui
+    from geobench.registry import load_plugin as load_plugin
 
 # Imported on first use, so that `import geobench` and `--help` stay instant.
 _HOMES = {
     "GeobenchError": "api",
-    "cache": "commands.housekeeping",
+    "cache": "commands.results",
     "check": "commands.check",
-    "compare": "commands.compare",
+    "compare": "commands.results",
     "describe": "commands.catalog",
     "embed": "commands.embed",
-    "leaderboard": "commands.leaderboard",
+    "leaderboard": "commands.results",
     "list": "commands.catalog",
-    "load_plugin": "commands.plugins",
+    "load_plugin": "registry",
     "locate": "commands.locate",
     "report": "commands.report",
-    "rerun": "commands.rerun",
+    "rerun": "commands.run",
     "run": "commands.run",
     "score": "commands.score",
     "sweep": "commands.sweep",
-    "sync": "commands.housekeeping",
-    "ui": "commands.ui",
+    "sync": "commands.results",
+    "ui": "commands.results",
 }
 
 

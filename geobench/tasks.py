@@ -1,12 +1,14 @@
 """Task files."""
 
 from collections.abc import Mapping
+from os import PathLike
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Self
 
-from geobench.api import Config, GeobenchError
+from geobench.api import Config, Dataset, GeobenchError
 from geobench.api.config import read_toml
-from geobench.registry import installed
+from geobench.identity import is_machine_path, public_value
+from geobench.registry import installed, registered_name
 
 
 class Part(Config):
@@ -29,7 +31,7 @@ class Release(Config):
 
 
 class Budget(Config):
-    """One amount of compute for all methods. A method takes the settings that it has."""
+    """One amount of compute for all methods."""
 
     settings: dict[str, Any] = {}
     families: dict[str, dict[str, Any]] = {}
@@ -43,35 +45,76 @@ class Task(Config):
     summary: str
     note: str = ""
     """What a reader of its scores must know."""
-    protocol: Literal["retrieval", "multi_query", "multilabel"]
-    """`multi_query` averages the descriptors of all queries of a place into one query."""
+    protocol: str
+    rank_by: str | None = None
+    """The metric that ranks its board, if not the protocol's own."""
     trains_as: str | None = None
     """The task whose training, and so whose checkpoints, this one shares."""
     dataset: str
     options: dict[str, Any] = {}
     """The dataset's settings."""
     changed: dict[str, Any] = {}
-    """Those of them that the user set."""
+    """Those of them that the user set, as a record shows them."""
+    priors: tuple[str, ...] = ()
+    """The names of those that methods may see."""
+    recipes: dict[str, dict[str, Any]] = {}
+    """Settings for a method, or for a family of methods, by its name."""
     budget: Budget = Budget()
     release: Release | None = None
-
-    def with_options(self, options: Mapping[str, Any]) -> Self:
-        """With `options` over the dataset's settings."""
-        changed = {key: str(value) if isinstance(value, Path) else value for key, value in options.items()}
-        changed = {key: value for key, value in changed.items() if str(value) != str(self.options.get(key, ...))}
-        return self.model_copy(update={"options": self.options | changed, "changed": changed})
-
-    @property
-    def has_labels(self) -> bool:
-        return self.protocol == "multilabel"
+    file: Path | None = None
+    """Where it lies, if no plugin has registered it."""
 
     @property
     def training_name(self) -> str:
         return self.trains_as or self.name
 
+    def dataset_type(self) -> type[Dataset]:
+        return installed().find("dataset", self.dataset).load(Dataset)
 
-def load_task(name: str, options: Mapping[str, Any] | None = None) -> Task:
-    return read_task(Path(str(installed().find("task", name).target))).with_options(options or {})
+    def validated_options(self) -> dict[str, Any]:
+        return self.dataset_type().configure(self.options, self.dataset).model_dump(mode="json")
+
+    def with_options(self, options: Mapping[str, Any]) -> Self:
+        """With `options` over the dataset's settings. They count by their validated values, however they were typed."""
+        if not options:
+            return self
+        kind = self.dataset_type()
+        options = {key: str(value) if isinstance(value, Path) else value for key, value in options.items()}
+        config = kind.configure(self.options | options, self.dataset)
+        values, before = config.model_dump(mode="json", include=set(options)), kind.settings_with(self.options)
+        changed = {k: _public_option(getattr(config, k), v) for k, v in values.items() if v != before.get(k, ...)}
+        return self.model_copy(update={"options": self.options | options, "changed": changed})
+
+
+def _public_option(value: Any, dumped: Any) -> Any:
+    """A relative path may start at the data's folder, and says nothing of the machine."""
+    if isinstance(value, str | Path):
+        is_file_here = is_machine_path(str(value)) and Path(value).expanduser().is_file()
+        value = Path(value).expanduser() if is_file_here else str(value)
+    return public_value(value, dumped)
+
+
+TaskName = str | PathLike[str] | type[Dataset]
+"""A registered name, a task's `.toml` file, or a dataset with nothing to set."""
+
+
+def split_settings(settings: Mapping[str, Any] | None) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The method's settings, and the dataset's, which are written `task.KEY`."""
+    of_task = {key.removeprefix("task."): value for key, value in (settings or {}).items() if key.startswith("task.")}
+    return {key: value for key, value in (settings or {}).items() if not key.startswith("task.")}, of_task
+
+
+def load_task(task: TaskName, options: Mapping[str, Any] | None = None) -> Task:
+    if isinstance(task, type):
+        name = registered_name("dataset", task)
+        found = Task(name=name, version=1, summary=name, protocol=task.default_protocol(), dataset=name)
+    elif isinstance(task, PathLike) or task.lower().endswith(".toml"):
+        path = Path(task).expanduser().absolute()
+        found = read_task(path).model_copy(update={"file": path})
+        installed().add_object("task", found.name, path, str(path))
+    else:
+        found = read_task(Path(str(installed().find("task", task).target)))
+    return found.with_options(options or {})
 
 
 def read_task(file: Path) -> Task:
@@ -80,9 +123,17 @@ def read_task(file: Path) -> Task:
 
 def _read_values(file: Path, extended_by: tuple[Path, ...] = ()) -> dict[str, Any]:
     """A file's values over those of the file that it `extends`."""
-    if file in extended_by:
+    if file.resolve() in extended_by:
         raise GeobenchError(f"The task file {file} extends itself.")
     values = read_toml(file, "task file")
     if base := values.pop("extends", None):
-        return _read_values(file.parent / base, (*extended_by, file)) | values
+        inherited = _read_values(file.parent / base, (*extended_by, file.resolve()))
+        if values.get("dataset", inherited.get("dataset")) != inherited.get("dataset"):
+            inherited.pop("options", None)
+        return _merged(inherited, values)
     return values
+
+
+def _merged(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
+    tables = (key for key in over if isinstance(over[key], dict) and isinstance(base.get(key), dict))
+    return base | over | {key: _merged(base[key], over[key]) for key in tables}

@@ -5,9 +5,10 @@ from functools import partial
 
 import numpy as np
 
-from geobench.protocols import retrieval
-from geobench.protocols.intervals import Replicate, percentile_interval
-from geobench.protocols.scores import CLEAN
+from geobench.api.bootstrap import Replicate, percentile_interval
+from geobench.results.record import CLEAN
+from geobench.results.scores import measure
+from geobench_plugins.protocols.retrieval import Retrieval
 from measured import (
     HORIZONTAL,
     MAIN_DIAGONAL,
@@ -85,7 +86,7 @@ def distractors() -> Rows:
     for name in ("fsra", "sdpl", "lpn", "sample4geo", "frozen"):
         row, cells = entry("naip", name), []
         for split in rows[0][1:]:
-            seeds = [retrieval.replicates(STORE.outcomes(record, split)) for record in row.by_seed(split).values()]
+            seeds = [measure(Retrieval(), STORE.outcomes(record, split)) for record in row.by_seed(split).values()]
             gains = [seed["recall_at_1_no_distractors"] - seed["recall_at_1"] for seed in seeds]
             cells.append(with_interval(np.mean(gains, axis=0), "+"))
         rows.append([f"`{name}`", *cells])

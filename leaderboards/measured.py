@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from geobench.protocols.intervals import RESAMPLES, Replicate, percentile_interval
-from geobench.protocols.scores import CLEAN
-from geobench.reports.entries import LeaderboardRow, find_entry
+from geobench.api.bootstrap import RESAMPLES, Replicate, percentile_interval
+from geobench.reports.rows import LeaderboardRow, find_row
+from geobench.results.record import CLEAN
 from geobench.results.store import Store
 
 FOLDER = Path(__file__).parent
@@ -26,7 +26,7 @@ _LENDS_ITS_SPREAD = {"naip": ("sdpl", "lpn"), "ucmerced": ("probe",), "large-pho
 
 @cache
 def entry(task: str, name: str) -> LeaderboardRow:
-    return find_entry(STORE, name, task)
+    return find_row(STORE, name, task)
 
 
 def _seeds(task: str, name: str, conditions: Sequence[str], less: Sequence[str]) -> NDArray[np.float64]:

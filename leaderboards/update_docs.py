@@ -7,8 +7,8 @@ from matplotlib.figure import Figure
 from tabulate import tabulate
 
 import claims
-from geobench.protocols.intervals import percentile_interval
-from geobench.reports.figures.canvas import style
+from geobench.api.bootstrap import percentile_interval
+from geobench.engine.figures import style
 from measured import FOLDER, SHIFTS, entry, ranking
 
 ROOT = FOLDER.parent

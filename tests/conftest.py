@@ -5,6 +5,7 @@ import pytest
 from hypothesis import settings
 
 from fakes import write_university1652
+from geobench.registry import installed
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -29,3 +30,10 @@ def shared():
 @pytest.fixture
 def university(tmp_path):
     return write_university1652(tmp_path / "University-Release")
+
+
+@pytest.fixture
+def own_registry():
+    """For tests that register something."""
+    yield
+    installed.cache_clear()

@@ -2,9 +2,13 @@ import os
 import subprocess
 import sys
 
+import numpy as np
+
 import geobench
 from geobench.api import Runtime
-from geobench.pipeline.recipes import resolve_recipe
+from geobench.engine.ranking import dot_products
+from geobench.pipeline.settings import lay_settings
+from geobench.results.scores import describe_protocol, summarise
 
 TINY = {"backbone": "test_resnet", "pretrained": False, "image_size": 64}
 TINY_TRAINED = TINY | {"epochs": 2, "batch_size": 3}
@@ -39,7 +43,7 @@ def run_tiny(method, data, task="university1652", settings=None, **options):
 
 def built(name, **settings):
     """A method with an untrained network."""
-    method = resolve_recipe(name, Runtime(), settings=TINY | {"epochs": 0, "image_size": 128} | settings).build()
+    method = lay_settings(name, Runtime(), overrides=TINY | {"epochs": 0, "image_size": 128} | settings).build()
     method.fit(None)
     return method
 
@@ -55,3 +59,25 @@ def cli(*arguments, env=None):
 
 def values(scores):
     return {(score.split, score.condition, score.metric): score.value for score in scores}
+
+
+class Embedded:
+    """A model that gives these rows."""
+
+    abilities = ("embed",)
+
+    def __init__(self, queries, gallery=()):
+        self.rows = {"query": np.asarray(queries, np.float32), "gallery": np.asarray(gallery, np.float32)}
+
+    def embed(self, samples, role="query"):
+        return self.rows[role]
+
+    predict = embed
+
+    def search(self, queries, gallery):
+        return dot_products(self.rows["query"], self.rows["gallery"])
+
+
+def scores_of(outcomes, protocol="retrieval"):
+    summary = summarise(*describe_protocol(protocol), {("split", "clean"): outcomes})
+    return {score.metric: score for score in summary.scores + summary.position_errors}

@@ -9,15 +9,15 @@ from hypothesis import strategies as st
 
 import geobench
 from fakes import SUES_TEST, SUES_TRAIN, write_denseuav, write_picture, write_sues200
-from geobench.api import GeobenchError, Sample
-from geobench.pipeline.release import differences_from
-from geobench.protocols import crossview, localisation, ranking
-from geobench.protocols.summary import RETRIEVAL, summarise
-from geobench.results.file_index import FileFacts
+from geobench.api import GeobenchError, Sample, Split
+from geobench.engine import ranking
+from geobench.pipeline.data import differences_from
+from geobench.results.cache import FileFacts
 from geobench.tasks import load_task
+from geobench_plugins.protocols import retrieval
 from geobench_tasks.denseuav import read_gps
 from geobench_tasks.sues200 import TEST_PLACES, Sues200
-from helpers import TINY, run_tiny, values
+from helpers import TINY, Embedded, run_tiny, scores_of, values
 
 
 def test_the_three_layouts_of_sues200_are_one_dataset(tmp_path):
@@ -67,12 +67,12 @@ def test_the_real_names_of_denseuav_are_official(shared, part, folder):
 
 
 def test_sdm_and_distances_match_the_official_values():
-    assert localisation.sdm(np.array([[0, 2e-4, 4e-4]]), 3) == pytest.approx([0.645182], abs=1e-6)
+    assert retrieval.sdm(np.array([[0, 2e-4, 4e-4]]), 3) == pytest.approx([0.645182], abs=1e-6)
     here = np.array([30.32, 120.38])
-    metres = localisation.metres_between(here, here + np.array([[2e-4, 0], [0, 2e-4]]))
+    metres = ranking.metres_between(here, here + np.array([[2e-4, 0], [0, 2e-4]]))
     assert metres == pytest.approx([22.2639, 19.2186], abs=1e-4)
     on_the_limit = {"degrees": np.zeros((2, 1)), "metres": np.array([20, 19.999])}
-    assert localisation.per_query_metrics(on_the_limit)["ma_at_20"].tolist() == [False, True]
+    assert retrieval.per_query_metrics(on_the_limit)["ma_at_20"].tolist() == [False, True]
 
 
 def test_sdm_and_ma_equal_a_loop_over_sorted_galleries():
@@ -82,8 +82,8 @@ def test_sdm_and_ma_equal_a_loop_over_sorted_galleries():
         [Sample("", "", str(n % 15), coordinates=tuple(where[n % 15])) for n in range(k)] for k in (9, 30)
     )
     query_f, gallery_f = (rng.standard_normal((k, 4), np.float32) for k in (9, 30))
-    outcomes = crossview.evaluate(query_f, queries, gallery_f, gallery, multi_query=False)
-    scores = {score.metric: score.value for score in summarise(RETRIEVAL, outcomes, "split")}
+    outcomes = retrieval.Retrieval().evaluate(Embedded(query_f, gallery_f), Split(queries, gallery))
+    scores = {metric: score.value for metric, score in scores_of(outcomes).items()}
     found = np.argsort(-query_f @ gallery_f.T) % 15
     degrees = np.linalg.norm(where.astype(np.float32)[found] - where.astype(np.float32)[:9, None], axis=2)
     for k in (1, 3, 5, 10):
@@ -101,7 +101,7 @@ def test_the_best_columns_put_rivals_before_tied_matches(seed, count):
     expected = [
         sorted(range(9), key=lambda c: (-row[c], c in own, c))[:count] for row, own in zip(scores, matches, strict=True)
     ]
-    assert ranking.best_columns(scores, matches, count).tolist() == expected
+    assert ranking.best_columns(scores, count, matches).tolist() == expected
 
 
 def test_denseuav_reports_the_error_in_position(tmp_path):
@@ -140,7 +140,10 @@ def test_multi_query_averages_a_places_views():
     queries = [Sample(str(index), "drone", place) for index, place in enumerate("aabb")]
     gallery = [Sample(place, "satellite", place) for place in "ab"]
     views = np.array([[1, 0], [0.4, 0.6], [0.9, 0.1], [0.4, 0.6]], np.float32)
-    single, multi = (crossview.evaluate(views, queries, np.eye(2), gallery, multi)["rank"] for multi in (False, True))
+    single, multi = (
+        kind().evaluate(Embedded(views, np.eye(2)), Split(queries, gallery))["rank"]
+        for kind in (retrieval.Retrieval, retrieval.MultiQuery)
+    )
     assert (single.tolist(), multi.tolist()) == ([1, 2, 2, 1], [1, 2])
 
 

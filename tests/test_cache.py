@@ -1,7 +1,5 @@
-import importlib
 import os
 import shutil
-import sys
 from pathlib import Path
 
 import pytest
@@ -12,8 +10,8 @@ import geobench
 from fakes import write_picture
 from geobench.api import GeobenchError
 from geobench.engine.images import PerturbedSample
-from geobench.pipeline import embedding, fitting
-from geobench.results import file_index, keys
+from geobench.pipeline import fitting, model
+from geobench.results import cache
 from helpers import run_tiny, values
 
 DISTINCT_TEST_IMAGES = 6 * 4
@@ -24,9 +22,9 @@ def forbid(monkeypatch, owner, name):
 
 
 def test_a_finished_run_reads_no_image_and_recomputes_nothing(university, monkeypatch):
-    monkeypatch.setattr(file_index, "_SETTLED_NANOSECONDS", 0)
+    monkeypatch.setattr(cache, "_SETTLED_NANOSECONDS", 0)
     first = run_tiny("sdpl", university, perturb=["shift:x=40,y=8", "shift:x=80"])
-    for owner, name in ((PerturbedSample, "read"), (file_index, "_inspect"), (fitting.Fit, "_fit")):
+    for owner, name in ((PerturbedSample, "read"), (cache, "_inspect"), (fitting.Fit, "_fit")):
         forbid(monkeypatch, owner, name)
     assert run_tiny("sdpl", university, settings={"lr": "1e-3"}, perturb=["shift:y=0,x=80", "shift:y=8,x=40"]) == first
 
@@ -36,7 +34,7 @@ def test_equal_files_are_embedded_once(university):
 
 
 def test_a_changed_test_image_costs_one_embedding_and_no_training(university, monkeypatch):
-    monkeypatch.setattr(file_index, "_SETTLED_NANOSECONDS", 0)
+    monkeypatch.setattr(cache, "_SETTLED_NANOSECONDS", 0)
     first = run_tiny("sdpl", university)
     path = university / "test/query_drone/0000/image-01.jpeg"
     before = path.stat()
@@ -85,8 +83,8 @@ def test_a_perturbation_embeds_only_what_it_touches(university):
 
 
 def test_interrupted_embedding_resumes(university, monkeypatch):
-    monkeypatch.setattr(embedding, "_CPU_SHARD", 5)
-    save = embedding.save_shard
+    monkeypatch.setattr(model, "_CPU_SHARD", 5)
+    save = model.save_shard
 
     def save_then_stop(*arguments, **arrays):
         save(*arguments, **arrays)
@@ -94,7 +92,7 @@ def test_interrupted_embedding_resumes(university, monkeypatch):
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(embedding, "save_shard", save_then_stop)
+        patch.setattr(model, "save_shard", save_then_stop)
         run_tiny("frozen", university)
     resumed = run_tiny("frozen", university)
     assert resumed.images_embedded == DISTINCT_TEST_IMAGES - 6
@@ -111,20 +109,6 @@ def test_damaged_entries_never_change_a_score(university):
     again = run_tiny("sdpl", university)
     assert again.images_embedded == DISTINCT_TEST_IMAGES
     assert (again.scores, again.weights.digest) == (first.scores, first.weights.digest)
-
-
-def test_the_source_key_follows_imported_code_but_not_comments(tmp_path, monkeypatch):
-    monkeypatch.syspath_prepend(tmp_path)
-    (tmp_path / "my_method.py").write_text("import numpy\nfrom my_helper import GAIN\n")
-
-    def key_with(helper):
-        (tmp_path / "my_helper.py").write_text(helper)
-        importlib.import_module("my_method")
-        keys.source_digest.cache_clear()
-        return keys.source_digest("my_method")
-
-    assert key_with("GAIN = 1") == key_with('"""Help."""\nGAIN = 1  # why') != key_with("GAIN = 2")
-    del sys.modules["my_method"], sys.modules["my_helper"]
 
 
 def test_a_checkpoint_gives_the_same_scores_without_training_data(university):

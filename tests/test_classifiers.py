@@ -45,7 +45,7 @@ def test_each_dmcmf_preset_learns_a_model_of_its_own(preset, ucmerced, out):
     settings = {"backbone": "test_resnet", "pretrained": False}
     paper, record = (run_tiny("dmcmf", ucmerced, "ucmerced", settings, out=out, preset=p) for p in (None, preset))
     assert record.score("map", "test").value > 50
-    assert (record.method.config == paper.method.config) == (preset == "paper")
+    assert (record.weights.digest == paper.weights.digest) == (preset == "paper")
 
 
 def test_dmcmfs_defaults_are_the_papers():
@@ -176,7 +176,7 @@ def test_ucmerced_trains_on_half_of_each_scene_class(shared):
 def test_large_photos_keep_tiles_apart_and_carry_their_objects_labels(ucmerced):
     dataset = LargePhotos(LargePhotos.configure(load_task("large-photos", {"photos": 20}).options), ucmerced)
     train, test = dataset.train(), dataset.test()["test"].queries
-    used = [{placement[0] for sample in part for placement in sample.render.placements} for part in (train, test)]
+    used = [{placement[0].path for sample in part for placement in sample.render.placements} for part in (train, test)]
     assert used[0].isdisjoint(used[1])
     names = {
         "airplane": "airplane",
@@ -186,6 +186,8 @@ def test_large_photos_keep_tiles_apart_and_carry_their_objects_labels(ucmerced):
         "storagetanks": "tanks",
     }
     for sample in train:
-        assert set(sample.labels) == {names.get(file.parent.name) for file, *_ in sample.render.placements} - {None}
+        assert set(sample.labels) == {names.get(file.path.parent.name) for file, *_ in sample.render.placements} - {
+            None
+        }
     assert PerturbedSample(train[0]).read(None).shape == (5120, 5120, 3)
     assert run_tiny("prior", ucmerced, "large-photos", {"task.photos": 10}).data.status == "composed data"

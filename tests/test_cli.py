@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 import geobench
-from geobench.pipeline.settings import parse_settings
+from geobench.api.config import parse_settings
 from geobench.registry import Registry
+from geobench_plugins.crossview.sdpl import Sdpl
 from helpers import TINY_SDPL, cli, set_flags
 
 
@@ -87,7 +88,8 @@ def test_a_bad_option_names_its_cause(options, message):
 
 def test_settings_as_typed():
     typed = ["Image-Size = 64", "decay_at=[70, 110]", "decay_every=None", "backbone=a=b"]
-    assert parse_settings(typed) == {"image_size": "64", "decay_at": [70, 110], "decay_every": None, "backbone": "a=b"}
+    config = Sdpl.configure(parse_settings(typed))
+    assert (config.image_size, config.decay_at, config.decay_every, config.backbone) == (64, (70, 110), None, "a=b")
 
 
 def test_everything_listed_can_be_described():

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import geobench
-from geobench.commands.jobs import read_grids
+from geobench.commands.sweep import read_grids
 from geobench.pipeline.conditions import parse_conditions
 from geobench.results.store import Store
 

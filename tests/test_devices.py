@@ -26,8 +26,12 @@ def test_half_precision_trains_and_describes_like_float32_on_the_cpu(method, pre
 
 @pytest.mark.parametrize("method", ["finetune", "probe", "tile-mil"])
 def test_classifiers_run_in_half_precision(method):
-    settings = {"task.photos": 300}
-    assert run_tiny(method, None, "demo-categories", settings, device=DEVICE, precision="bfloat16").scores[0].value > 45
+    def mean_ap(method, **settings):
+        options = {"device": DEVICE, "precision": "bfloat16"}
+        return run_tiny(method, None, "demo-categories", settings | {"task.photos": 300}, **options).scores[0].value
+
+    untrained = {"lr": 0} if method == "finetune" else None  # the others' heads start at zero, as the prior is
+    assert mean_ap(method) > 8 + (mean_ap(method, **untrained) if untrained else mean_ap("prior"))
 
 
 def test_training_with_a_gradient_scaler_resumes(university, monkeypatch):

@@ -16,7 +16,7 @@ from typer.main import get_command
 import geobench
 import released_models
 from fakes import write_naip, write_picture, write_ucmerced, write_university1652
-from geobench.cli.app import app
+from geobench.cli.main import app
 from geobench.reports.tracking import embedded_uri
 from geobench.results.store import Store
 from helpers import cli

@@ -2,7 +2,6 @@ import errno
 import multiprocessing
 import os
 import random
-import shutil
 import struct
 import subprocess
 import sys
@@ -20,11 +19,11 @@ import geobench
 from fakes import write_university1652
 from geobench.api import GeobenchError, Runtime
 from geobench.engine import inference, trainer
-from geobench.pipeline import embedding
+from geobench.pipeline import model
 from geobench.reports.tracking import embedded_uri
 from geobench.results.store import Store
 from geobench_plugins.perturbations.shift import Shift
-from helpers import TINY, cli, run_tiny, set_flags
+from helpers import TINY, TINY_SDPL, cli, run_tiny, set_flags
 
 
 def mlflow_runs():
@@ -33,7 +32,7 @@ def mlflow_runs():
 
 
 def run_with_frequent_saves(data, out):
-    trainer.SECONDS_BETWEEN_SAVES, embedding._CPU_SHARD = 0, 2
+    trainer.SECONDS_BETWEEN_SAVES, model._CPU_SHARD = 0, 2
     run_tiny("sdpl", data, settings={"epochs": 6}, out=out, perturb="sdpl-shifts-100")
 
 
@@ -170,21 +169,6 @@ def test_a_perturbed_image_is_changed_and_resized_once(university, monkeypatch):
     assert seen == [(64, 64, 3)] * 12
 
 
-def test_a_stored_record_of_format_1_still_opens_and_ranks():
-    shutil.copytree(Path(__file__).with_name("format-1"), "old")
-    (record,) = Store("old").records()
-    assert record.id in geobench.leaderboard(out="old")[0].read_text()
-    assert geobench.compare(record, record, out="old").differences[0].a == record.scores[0].value
-    again = geobench.run(
-        "prior",
-        "demo-categories",
-        checkpoint=Path("old", record.weights.checkpoint),
-        settings={"task.photos": 10},
-        mlflow=False,
-    )
-    assert again.scores == record.scores
-
-
 CAPPED = """
 import resource, sys
 import numpy as np
@@ -231,3 +215,72 @@ def test_what_is_past_a_limit_is_refused_within_half_a_gibibyte(university):
     for line, words in zip(lines, ("huge.bmp", "10,000,000 values", "300,000 values", "long.csv"), strict=True):
         assert words in line
         assert "past the limit" in line
+
+
+def test_clearing_the_cache_keeps_unfinished_training_unless_it_is_named(university, monkeypatch):
+    def save_and_stop(*arguments, save=trainer._save):
+        save(*arguments)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(trainer, "SECONDS_BETWEEN_SAVES", 0)
+    monkeypatch.setattr(trainer, "_save", save_and_stop)
+    with pytest.raises(KeyboardInterrupt):
+        run_tiny("lpn", university)
+    geobench.cache(clear=True)
+    assert geobench.cache("training")[0].files == 1
+    assert "resumes" in run_tiny("lpn", university, dry_run=True).cached["weights"]
+    geobench.cache("training", clear=True)
+    assert geobench.cache("training")[0].files == 0
+
+
+def test_clearing_the_cache_deletes_only_what_geobench_wrote(university):
+    names = ["cache/features/mine.npy", "cache/descriptors/a/b.npz", "cache/training/run1/last.pt", ".notes.partial"]
+    for file in (Path("project", name) for name in names):
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text("mine")
+    with pytest.raises(GeobenchError, match="not an output folder"):
+        geobench.cache(clear=True, out="project")
+    run_tiny("frozen", university, out="project")
+    for stage in (None, "training"):
+        geobench.cache(stage, clear=True, out="project")
+    assert [Path("project", name).read_text() for name in names] == ["mine"] * 4
+    assert [path.name for path in Path("project/cache").rglob("*.np?")].count("throughput.npz") == 0
+
+
+HOST = """
+import ctypes, os, sys
+import cv2, sklearn, timm, torch._dynamo, torch
+from PIL import Image
+
+def state():
+    return Image.MAX_IMAGE_PIXELS, dict(os.environ), list(sys.path), torch.get_rng_state().tolist()
+
+class Library(ctypes.CDLL):
+    def __getattr__(self, name):
+        assert name != "mallopt"
+        return super().__getattr__(name)
+
+ctypes.CDLL = Library
+del os.environ["MLFLOW_DISABLE_TELEMETRY"]
+Image.MAX_IMAGE_PIXELS = 100
+before = state()
+import geobench
+geobench.load_plugin("plugins/own.py")
+geobench.run("lpn", "university1652", data=sys.argv[1], settings=eval(sys.argv[2]))
+assert {finding.status for finding in geobench.check("own")} == {"pass"}
+after = state()
+assert after == before, [index for index in range(4) if after[index] != before[index]]
+"""
+
+
+def test_a_run_leaves_the_callers_process_as_it_was(university):
+    Path("plugins").mkdir()
+    Path("plugins/beside.py").write_text("SIZE = 4")
+    Path("plugins/own.py").write_text(
+        "from geobench.api import *\nclass Own(Method):\n def embed(self, images):\n  from beside import SIZE\n"
+        "  return [images.read(n, SIZE).ravel() for n in range(len(images))]\n"
+        "@hookimpl\ndef register_methods(register): register('own', Own)"
+    )
+    done = subprocess.run([sys.executable, "-c", HOST, university, str(TINY_SDPL)], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "with cpu" in done.stderr or "with cuda" in done.stderr

@@ -1,17 +1,19 @@
 import collections
 import itertools
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
+from safetensors.numpy import load_file
 from torch.nn import functional as F
 
 import geobench
 from fakes import write_denseuav, write_naip, write_sues200, write_university1652
 from geobench.api import GeobenchError, Runtime, Sample, Training
 from geobench.engine.optimisation import lr_factor
-from geobench.pipeline.recipes import resolve_recipe
+from geobench.pipeline.settings import lay_settings
 from geobench.tasks import load_task
 from geobench_plugins.crossview.augmentation import AUGMENTATIONS
 from geobench_plugins.crossview.loader import PairLoader
@@ -54,10 +56,15 @@ def test_the_tiny_settings_cover_every_method():
 def test_every_method_trains_and_scores_on_every_dataset(method, dataset):
     task, root = dataset
     record = run_tiny(method, root, task)
-    assert record.score("recall_at_5", "drone2sat").value > 50  # the fixtures' views are nearly alike
+    assert record.score("recall_at_1", "drone2sat").value > 100 / record.data.splits["drone2sat"].gallery
     assert record.data.official is False
     if method != "frozen":
         assert np.isfinite(record.training.curves["loss"]).sum() == 2
+        # BatchNorm's statistics move even at a rate of 0, so only a convolution's or a layer's weights show learning.
+        untrained = run_tiny(method, root, task, {"epochs": 0})
+        before, after = (load_file(Path("geobench-out", own.weights.checkpoint)) for own in (untrained, record))
+        layers = [key for key in before if key.startswith("backbone") and before[key].ndim > 1]
+        assert sum(not np.array_equal(before[key], after[key]) for key in layers) > 0.9 * len(layers)
 
 
 @pytest.mark.parametrize("method", ["lpn", "fsra", "sample4geo", "mccg"])
@@ -78,7 +85,7 @@ def test_a_seed_fixes_each_sampler_and_augmentation(method, university):
     ],
 )
 def test_defaults_give_the_published_schedule_on_university1652(method, settings, steps, rates):
-    config = resolve_recipe(method, Runtime(), settings=settings).config
+    config = lay_settings(method, Runtime(), overrides=settings).config
     each = PairLoader(Training(training_samples(701, 54), None, None), config, 0, 8, "bicubic").steps_per_epoch
     assert config.epochs * each == steps
     assert {epoch: config.lr * lr_factor(config, epoch * each, each) for epoch in rates} == pytest.approx(rates)
@@ -87,15 +94,16 @@ def test_defaults_give_the_published_schedule_on_university1652(method, settings
 def test_a_budget_gives_every_method_the_same_steps():
     steps = set()
     for method in TINY_METHODS.keys() - {"frozen"}:
-        config = resolve_recipe(method, Runtime(), budget=load_task("naip").budget).config
+        config = lay_settings(method, Runtime(), task=load_task("naip")).config
         feed = PairLoader(Training(training_samples(100, 8), None, None), config, 0, 8, "bicubic")
         steps.add((config.epochs * feed.steps_per_epoch, config.batch_size, config.image_size))
     assert len(steps) == 1
 
 
 def test_the_record_lists_what_could_not_be_followed():
-    def departures(method, **options):
-        return " ".join(resolve_recipe(method, Runtime(), **options).info().departures)
+    def departures(method, preset=None, settings=None):
+        recipe = lay_settings(method, Runtime(), preset, settings)
+        return " ".join(recipe.info(recipe.build()).departures)
 
     assert "street and Google" in departures("lpn")
     assert "not vit_small_patch16_224_fsra" in departures("fsra")
@@ -104,7 +112,7 @@ def test_the_record_lists_what_could_not_be_followed():
 
 
 def test_dinov2_keeps_its_backbone_under_a_budget():
-    config = resolve_recipe("frozen", Runtime(), "dinov2", budget=load_task("naip").budget).config
+    config = lay_settings("frozen", Runtime(), "dinov2", task=load_task("naip")).config
     assert (config.backbone, config.image_size) == ("vit_small_patch14_dinov2.lvd142m", 128)
 
 
@@ -244,7 +252,7 @@ def test_training_shifts_move_the_drone_view_alone_and_within_their_reach():
     dot = np.zeros((64, 64, 3), np.uint8)
     dot[32, 32] = 255
     training = Training(training_samples(16, 2), SimpleNamespace(read=lambda *_: dot), None)
-    config = resolve_recipe("sample4geo", Runtime(), "shift-trained", {"augmentation": "none", "batch_size": 8}).config
+    config = lay_settings("sample4geo", Runtime(), "shift-trained", {"augmentation": "none", "batch_size": 8}).config
     batches = list(PairLoader(training, config, 0, 64, "bicubic").batches(range(40)))
     satellite, drone = (
         np.argwhere(np.concatenate([batch[view] for batch in batches])[..., 0])[:, 1:] - 32
@@ -255,7 +263,7 @@ def test_training_shifts_move_the_drone_view_alone_and_within_their_reach():
 
 
 def test_a_backbone_of_the_budgets_other_family_counts_as_a_change():
-    budget = load_task("naip").budget
-    vit = {"backbone": budget.families["transformer"]["backbone"]}
-    assert resolve_recipe("sample4geo", Runtime(), settings=vit, budget=budget).changed == vit
-    assert resolve_recipe("fsra", Runtime(), settings=vit, budget=budget).changed == {}
+    task = load_task("naip")
+    vit = {"backbone": task.budget.families["transformer"]["backbone"]}
+    assert lay_settings("sample4geo", Runtime(), overrides=vit, task=task).changed == vit
+    assert lay_settings("fsra", Runtime(), overrides=vit, task=task).changed == {}

@@ -79,7 +79,7 @@ def test_geometry_and_amounts_are_as_documented():
 def test_workers_batch_size_and_order_change_no_pixel(tmp_path, monkeypatch):
     files = [write_picture(tmp_path / f"{index}.png", index) for index in range(3)]
     pictures = [
-        PerturbedSample(Sample("", "drone", "", file), condition.perturbation, seed)
+        PerturbedSample(Sample("", "drone", "", file), condition.perturbation, str(seed))
         for condition in parse_conditions(["wx-like", "general-medium"])
         for seed, file in enumerate(files)
     ]

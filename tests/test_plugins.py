@@ -1,3 +1,5 @@
+import json
+import re
 import shutil
 import subprocess
 import sys
@@ -5,21 +7,19 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from mlflow import MlflowClient
+from sklearn.metrics import roc_auc_score
 
 import geobench
 from geobench.api import Dataset, GeobenchError, Method, Perturbation, Sample, Split
-from geobench.registry import installed
+from geobench.reports.tracking import embedded_uri
 from geobench.results.store import Store
 from helpers import cli
 
 ROOT = Path(__file__).parents[1]
 
 
-@pytest.fixture(autouse=True)
-def own_registry(monkeypatch):
-    monkeypatch.setattr(sys, "path", list(sys.path))
-    yield
-    installed.cache_clear()
+pytestmark = pytest.mark.usefixtures("own_registry")
 
 
 class Thumbnail(Method):
@@ -100,12 +100,34 @@ def test_the_example_package_installs_and_runs(tmp_path):
     subprocess.run([sys.executable, "-m", "pip", "install", *options, source], check=True)
     script = """
 import geobench
-for name in ("eigen-thumbnail", "nearest-colour", "tint", "quilts"):
+for name in ("eigen-thumbnail", "nearest-colour", "turn-and-compare", "tint", "quilts"):
     assert {finding.status for finding in geobench.check(name)} == {"pass"}, name
 assert geobench.run("eigen-thumbnail", "quilts", perturb="tints", mlflow=False).retention[0].value > 50
 assert geobench.run("nearest-colour", "demo-categories", mlflow=False).score("map", "test").value > 60
 """
     subprocess.run([sys.executable, "-c", f"import sys; sys.path.append('site')\n{script}"], check=True)
+
+    def command(*arguments):
+        done = cli(*arguments, env={"PYTHONPATH": "site"})
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    methods = ["eigen-thumbnail", "turn-and-compare"]
+    command("sweep", *(f"--method={name}" for name in methods), "--task", "quilts-verification", "--task", "quilts")
+    plain, reranked = sorted(Store().records("quilts-verification"), key=lambda record: record.name)
+    area, outcomes = reranked.score("roc_auc", "drone2sat"), Store().outcomes(reranked, "drone2sat")
+    assert area.low < area.value == pytest.approx(100 * roc_auc_score(outcomes["same"], outcomes["similarity"]))
+    board = command("leaderboard", "--task", "quilts-verification")
+    assert re.search(r"ROC AUC +\| EER.*\n.*\n\| 1 +\| turn-and-compare.*\n\| 2", board)
+    compared = json.loads(command("compare", *methods, "--task", "quilts-verification", "--json"))["differences"]
+    assert [row["metric"] for row in compared] == ["roc_auc", "equal_error_rate"]
+    assert compared[0]["difference"] == pytest.approx(plain.scores[0].value - area.value)
+    assert geobench.compare(*methods[::-1], task="quilts").differences[0].low > 0
+    page = Path(command("report", "--task", "quilts-verification").splitlines()[0]).read_text()
+    assert "EER" in page and "left out" not in page
+    client = MlflowClient(embedded_uri(Store()))
+    runs = client.search_runs([client.get_experiment_by_name("quilts-verification").experiment_id])
+    assert max(run.data.metrics["drone2sat/roc_auc"] for run in runs) == area.value
 
 
 def test_classes_and_a_task_file_go_straight_into_run(university):

@@ -11,10 +11,10 @@ from mlflow import MlflowClient
 from PIL import Image
 
 import geobench
-from geobench.pipeline.illustration import Illustrator
 from geobench.reports.tables import escape_latex
 from geobench.reports.tracking import embedded_uri
 from geobench.results.store import Store
+from geobench_plugins.protocols import figures
 from helpers import TINY_SDPL, cli, run_tiny, set_flags
 
 
@@ -69,14 +69,19 @@ def test_the_page_holds_every_figure_and_mlflow_gets_them(university):
     assert [float(row["value"]) for row in rows] == [score.value for score in (*record.scores, *record.retention)]
 
 
-def test_sheets_show_the_worst_failure_first_and_mark_hits(university):
+def test_sheets_show_the_worst_failure_first_and_mark_hits(university, monkeypatch):
     shutil.copy(university / "test/gallery_satellite/0005/0005.jpg", university / "test/query_drone/0002/image-01.jpeg")
-    record, store = run_tiny("frozen", university), Store()
-    outcomes = store.outcomes(record, "drone2sat")
-    worst, *_, success = Illustrator(record, store, None).retrievals("drone2sat", outcomes)
-    assert (worst.query.title, worst.found[0].title, worst.rank) == ("0002", "0005", outcomes["rank"].max())
-    assert worst.hits == [tile.title == "0002" for tile in worst.found]
-    assert (success.rank, success.hits[0]) == (1, True)
+    record, titles = run_tiny("frozen", university), []
+    monkeypatch.setattr(figures, "heat_maps", lambda report: ())
+    monkeypatch.setattr(figures, "show", lambda panel, pixels, title="", colour=None: titles.append(title))
+    geobench.report(to="page.html", mlflow=False)
+    start = titles.index("query\n0002")
+    assert not any(title.startswith("query") for title in titles[:start])
+    _, *found, match = titles[start : start + 7]
+    assert found[0] == "1: miss\n0005"
+    assert ["hit" in title for title in found] == [title.endswith("0002") for title in found]
+    assert match.endswith(f"at rank {Store().outcomes(record, 'drone2sat')['rank'].max()}")
+    assert titles[-1].endswith("at rank 1")
 
 
 def test_without_the_images_the_rest_is_still_reported(university, tmp_path, caplog):

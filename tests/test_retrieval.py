@@ -7,13 +7,19 @@ from hypothesis import strategies as st
 from scipy.io import savemat
 
 import geobench
-from geobench.protocols import ranking, retrieval
-from geobench.protocols.summary import RETRIEVAL, summarise
+from geobench.commands.score import stored_split
+from geobench.engine import ranking
+from geobench_plugins.protocols.retrieval import Retrieval
+from helpers import scores_of
+
+
+def evaluate(*arrays):
+    return Retrieval().evaluate(*stored_split(*map(np.asarray, arrays)))
 
 
 def metrics(queries, query_places, gallery, gallery_places):
-    outcomes = retrieval.evaluate(*map(np.asarray, (queries, query_places, gallery, gallery_places)))
-    return {score.metric: score.value for score in summarise(RETRIEVAL, outcomes, "split")}
+    outcomes = evaluate(queries, query_places, gallery, gallery_places)
+    return {metric: score.value for metric, score in scores_of(outcomes).items()}
 
 
 def naive_outcome(scores, is_match):
@@ -50,7 +56,7 @@ def test_equals_a_full_sort_with_ties_junk_and_any_block_size(seed, query_count,
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(ranking, "SCORES_PER_BLOCK", block)
         patch.setattr(ranking, "FEWEST_QUERIES_PER_BLOCK", 1)
-        outcomes = retrieval.evaluate(queries, query_places, gallery, gallery_places, gallery_places == -1)
+        outcomes = evaluate(queries, query_places, gallery, gallery_places)
     for suffix, kept in (("", gallery_places != -1), ("_no_distractors", np.isin(gallery_places, query_places))):
         for row, (query, place) in enumerate(zip(queries, query_places, strict=True)):
             rank, ap = naive_outcome(gallery[kept] @ query, (gallery_places[kept] == place).tolist())
@@ -67,7 +73,7 @@ def test_distractors_compete_officially_and_are_dropped_under_their_own_names():
 @pytest.mark.parametrize("queries", [1, 37])
 def test_a_collapsed_model_ranks_every_match_last(queries):
     gallery = np.tile(np.random.default_rng(0).normal(size=515).astype(np.float32), (101, 1))
-    outcomes = retrieval.evaluate(gallery[:queries], np.arange(queries), gallery, np.arange(101))
+    outcomes = evaluate(gallery[:queries], np.arange(queries), gallery, np.arange(101))
     assert (outcomes["rank"] == 101).all()
 
 
@@ -85,7 +91,7 @@ def test_intervals_resample_places_and_not_images():
         rank = np.repeat(np.where(hits, 1, 2), views)
         outcomes = {"place": np.repeat(np.arange(100), views), "gallery_size": np.array(100)}
         outcomes |= {name + end: rank for name in ("rank", "ap") for end in ("", "_no_distractors")}
-        score = summarise(RETRIEVAL, outcomes, "split")[0]
+        score = scores_of(outcomes)["recall_at_1"]
         return score.low, score.high
 
     low, high = interval(views=1)

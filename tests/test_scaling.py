@@ -133,3 +133,19 @@ def test_a_slurm_sweep_is_one_job_array_with_the_given_settings(tmp_path, monkey
         geobench.sweep(["lpn", "sdpl/dps"], seeds=[0, 1], executor="slurm", slurm={"partition": "gpu"})
     script = Path("submitted.sh").read_text()
     assert all(f"#SBATCH --{line}" in script for line in ("array=0-3", "partition=gpu", "gpus-per-node=1"))
+
+
+def test_a_job_that_kills_its_process_stops_no_other(university, own_registry):
+    Path("fatal.py").write_text(
+        "import os\nfrom geobench.api import *\nclass Fatal(Method):\n def embed(self, images):\n"
+        "  if self.runtime.seed == 0: os._exit(9)\n"
+        "  with open('workers', 'a') as file: print(os.getpid(), file=file)\n"
+        "  return [[1.0]] * len(images)\n"
+        "@hookimpl\ndef register_methods(register): register('fatal', Fatal)"
+    )
+    geobench.load_plugin("fatal.py")
+    result = geobench.sweep(
+        ["fatal"], ["university1652"], seeds=range(6), devices=["cpu"] * 2, data=university, mlflow=False
+    )
+    assert ([record.seed for record in result.records], len(result.failures)) == ([1, 2, 3, 4, 5], 1)
+    assert len(set(Path("workers").read_text().split())) <= 3  # two, and the one that takes the dead one's place

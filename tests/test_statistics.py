@@ -5,9 +5,8 @@ import pytest
 
 import geobench
 from fakes import write_picture, write_university1652
-from geobench.api import GeobenchError
-from geobench.protocols import intervals
-from geobench.protocols.intervals import p_value, percentile_interval, resampled_means, score_interval
+from geobench.api import GeobenchError, Resamples, bootstrap
+from geobench.api.bootstrap import p_value, percentile_interval, share_interval
 from helpers import cli, run_tiny
 
 TRIALS = 1000
@@ -20,7 +19,7 @@ def simulated(rng, places, views, alpha, beta):
 
 
 def replicates(values, views):
-    return 100 * resampled_means(values, np.arange(len(values)) // views).T
+    return 100 * np.array([*Resamples(np.arange(len(values)) // views).means(dict(enumerate(values.T))).values()])
 
 
 @pytest.mark.parametrize(
@@ -30,7 +29,7 @@ def replicates(values, views):
 def test_intervals_cover_the_truth_95_times_in_100(places, views, alpha, beta, most):
     """In the last case a fifth of test sets score 100, where resampling alone would give no width."""
     hits = simulated(np.random.default_rng(0), places, views, alpha, beta)
-    low, high = np.array([score_interval(replicate, places) for replicate in replicates(hits, views)]).T
+    low, high = np.array([share_interval(replicate, places) for replicate in replicates(hits, views)]).T
     truth = 100 * alpha / (alpha + beta)
     assert 0.93 <= np.mean((low <= truth) & (truth <= high)) <= most
 
@@ -55,9 +54,9 @@ def test_three_places_are_never_significant():
 
 
 def test_resamples_do_not_depend_on_the_block_size(monkeypatch):
-    whole = np.concatenate([*intervals.resamples(30)])
-    monkeypatch.setattr(intervals, "_WEIGHTS_PER_BLOCK", 100)
-    np.testing.assert_array_equal(np.concatenate([*intervals.resamples(30)]), whole)
+    whole = np.concatenate([*Resamples(np.arange(30)).weights()])
+    monkeypatch.setattr(bootstrap, "_WEIGHTS_PER_BLOCK", 100)
+    np.testing.assert_array_equal(np.concatenate([*Resamples(np.arange(30)).weights()]), whole)
     assert set(whole.sum(axis=1)) == {30}
 
 

@@ -5,8 +5,8 @@ import pytest
 
 from fakes import write_picture
 from geobench.api import GeobenchError, Sample
-from geobench.pipeline.release import differences_from
-from geobench.results.file_index import FileFacts
+from geobench.pipeline.data import differences_from
+from geobench.results.cache import FileFacts
 from geobench.tasks import load_task
 from helpers import run_tiny, values
 

@@ -1,7 +1,8 @@
-"""The dataset, method, perturbation and importer interfaces: all that a plugin must import."""
+"""The interfaces of datasets, methods, perturbations, protocols and importers: all that a plugin must import."""
 
+from geobench.api.bootstrap import Replicate, Resamples
 from geobench.api.config import Config, Configurable, EmbedOnly, FitOnly
-from geobench.api.dataset import Dataset, Renderer, Sample, Split
+from geobench.api.dataset import Answers, Dataset, Priors, Renderer, Sample, Split
 from geobench.api.errors import GeobenchError
 from geobench.api.folders import find_folder, image_files, images_below, subfolders
 from geobench.api.hooks import Register, RegisterSuite, RegisterTask, hookimpl
@@ -10,6 +11,7 @@ from geobench.api.method import (
     Converted,
     Curves,
     Descriptors,
+    Embeddings,
     Extractor,
     Features,
     Images,
@@ -21,12 +23,30 @@ from geobench.api.method import (
     Regions,
     Resize,
     Runtime,
+    SearchedImages,
+    Similarities,
+    Size,
     Training,
     Weights,
 )
 from geobench.api.perturbation import LabelNoise, Perturbation, Role
+from geobench.api.protocol import (
+    Calibration,
+    Drawing,
+    Metric,
+    Model,
+    Outcomes,
+    Protocol,
+    Replicates,
+    Report,
+    Requirement,
+    Suspect,
+    TrainingData,
+)
 
 __all__ = [
+    "Answers",
+    "Calibration",
     "Classifier",
     "Config",
     "Configurable",
@@ -34,7 +54,9 @@ __all__ = [
     "Curves",
     "Dataset",
     "Descriptors",
+    "Drawing",
     "EmbedOnly",
+    "Embeddings",
     "Extractor",
     "Features",
     "FitOnly",
@@ -45,19 +67,34 @@ __all__ = [
     "LabelScores",
     "Labels",
     "Method",
+    "Metric",
+    "Model",
+    "Outcomes",
     "Perturbation",
     "Pixels",
+    "Priors",
+    "Protocol",
     "Regions",
     "Register",
     "RegisterSuite",
     "RegisterTask",
     "Renderer",
+    "Replicate",
+    "Replicates",
+    "Report",
+    "Requirement",
+    "Resamples",
     "Resize",
     "Role",
     "Runtime",
     "Sample",
+    "SearchedImages",
+    "Similarities",
+    "Size",
     "Split",
+    "Suspect",
     "Training",
+    "TrainingData",
     "Weights",
     "find_folder",
     "hookimpl",

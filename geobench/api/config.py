@@ -1,9 +1,11 @@
 """Validated settings."""
 
+import json
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Self, TypeVar, get_type_hints
+from typing import Annotated, Any, ClassVar, Self, TypeVar, get_args, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -18,6 +20,49 @@ EmbedOnly = Annotated[_T, "embed"]
 """A setting that `fit` does not read. Changing it reuses the trained weights."""
 
 
+class Typed(str):
+    """A value as typed on the command line. What it means depends on the type of its setting."""
+
+    def read_as(self, annotation: Any) -> Any:
+        allowed = (annotation, *get_args(annotation))
+        if self.lower() in ("none", "null") and (type(None) in allowed or annotation is Any):
+            return None
+        if self.lower() == "none" and "none" in allowed:
+            return "none"
+        if self.startswith(("[", "{")) and annotation not in (str, str | None, Path, Path | None):
+            with suppress(ValueError):
+                return json.loads(self)
+            raise GeobenchError(f'Write {self!r} as JSON, like [70,110] or ["a","b"].')
+        return str(self)
+
+
+def as_typed(value: Any) -> str:
+    """A setting's value as it is written after `--set`."""
+    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"), default=str)
+
+
+def parse_settings(pairs: Iterable[str]) -> dict[str, Any]:
+    settings = {}
+    for pair in pairs:
+        key, equals, value = (part.strip() for part in pair.partition("="))
+        if not equals:
+            raise GeobenchError(f"Write the setting {pair!r} as KEY=VALUE.")
+        settings[key.lower().replace("-", "_")] = Typed(value)
+    return settings
+
+
+def split_commas(text: str) -> list[str]:
+    """But for those within brackets, and those that no KEY= follows."""
+    parts, depth = list[str](), 0
+    for piece in filter(None, text.split(",")):
+        if parts and (depth > 0 or "=" not in piece):
+            parts[-1] += f",{piece}"
+        else:
+            parts.append(piece)
+        depth += sum(map(piece.count, "[{")) - sum(map(piece.count, "]}"))
+    return parts
+
+
 class Config(BaseModel):
     """Settings of a method, dataset or perturbation. A docstring under a field is its help text."""
 
@@ -29,8 +74,9 @@ class Config(BaseModel):
         for key in values:
             if key not in cls.model_fields:
                 raise unknown_name(f"{owner} setting", key, cls.model_fields)
+        typed = {k: v.read_as(cls.model_fields[k].annotation) for k, v in values.items() if isinstance(v, Typed)}
         try:
-            return cls.model_validate(values)
+            return cls.model_validate({**values, **typed})
         except ValidationError as error:
             problem = error.errors()[0]
             key = ".".join(map(str, problem["loc"]))
@@ -62,6 +108,8 @@ class Configurable:
     config: Config
     defaults: ClassVar[Mapping[str, Any]] = {}
     """Its own defaults for settings that it shares with others. For a method, the published recipe."""
+    version: ClassVar[int] = 1
+    """A built-in raises it whenever what it computes changes. Other code is known by its source."""
 
     @classmethod
     def config_type(cls) -> type[Config]:

@@ -1,18 +1,27 @@
 """The dataset interface."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import ClassVar, Protocol
+from typing import ClassVar, NamedTuple, Protocol
 
+import numpy as np
+from numpy.typing import NDArray
 from PIL.Image import Image
 
 from geobench.api.config import Config, Configurable
+from geobench.api.errors import GeobenchError
+
+USUAL_VIEWS = ("drone", "satellite", "photo")
+Indices = NDArray[np.intp]
+Priors = Mapping[str, float]
+"""What is known before an image is matched, such as its height, heading, pitch or field_of_view."""
 
 
 class Renderer(Protocol):
-    """Draws a sample. Use a frozen dataclass: its `repr` must identify the picture."""
+    """Draws a sample. It is known by its code and by all that it holds, or by its `fingerprint` if it has one."""
 
     def __call__(self, source: Image | None) -> Image:
         """Draw an RGB picture, from the sample's file if it has one."""
@@ -35,6 +44,17 @@ class Sample:
     """Take the pixels as stored, as a benchmark's official scripts do, and not turned upright."""
     labels: tuple[str, ...] = ()
     """On a multi-label task, those that apply."""
+    priors: Priors = field(default_factory=dict, hash=False)
+    """A method sees those that the task allows."""
+
+
+class Answers(NamedTuple):
+    """What is true of one query, as positions in the gallery."""
+
+    right: Indices
+    grades: Mapping[int, float]
+    """Of the images that are only partly right."""
+    ignored: Indices
 
 
 @dataclass(frozen=True)
@@ -46,6 +66,50 @@ class Split:
 
     queries: Sequence[Sample]
     gallery: Sequence[Sample] = ()
+    relevance: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
+    """For a query's id, the grade of each gallery id: 1 is right, and less is partly right. For a query that is not
+    listed, the images of its place are right."""
+    ignored: Mapping[str, Collection[str]] = field(default_factory=dict)
+    """For a query's id, the gallery ids that count neither for it nor against it."""
+
+    def answers(self) -> list[Answers]:
+        """For each query."""
+        if unknown := (self.relevance.keys() | self.ignored.keys()) - {query.id for query in self.queries}:
+            raise GeobenchError(f"The split has answers for {min(unknown)!r}, which is not the id of a query.")
+        by_id, by_place = defaultdict(list), defaultdict(list)
+        for position, sample in enumerate(self.gallery):
+            by_id[sample.id].append(position)
+            by_place[sample.place].append(position)
+
+        def find(query: Sample) -> Answers:
+            named, ignored_ids = self.relevance.get(query.id), self.ignored.get(query.id, ())
+            if unknown := [name for name in (*(named or ()), *ignored_ids) if name not in by_id]:
+                raise GeobenchError(f"The answers of {query.id!r} name {unknown[0]!r}, which is not in the gallery.")
+            if not all(0 <= grade <= 1 for grade in (named or {}).values()):
+                raise GeobenchError(f"The grades of {query.id!r} must lie between 0 and 1.")
+            ignored = {position for name in ignored_ids for position in by_id[name]}
+            grades = {position: grade for name, grade in (named or {}).items() for position in by_id[name]}
+            if named is None:
+                grades = dict.fromkeys(by_place[query.place], 1)
+            right = sorted(position for position, grade in grades.items() if grade == 1 and position not in ignored)
+            partly = {
+                position: grade for position, grade in grades.items() if 0 < grade < 1 and position not in ignored
+            }
+            return Answers(np.array(right, np.intp), partly, np.array(sorted(ignored), np.intp))
+
+        # The many views of a place share their answers.
+        own = [(query.place, self.relevance.get(query.id), self.ignored.get(query.id)) for query in self.queries]
+        keys = [(place, id(named), id(ignored)) for place, named, ignored in own]
+        found = {key: find(query) for key, query in dict(zip(keys, self.queries, strict=True)).items()}
+        return [found[key] for key in keys]
+
+
+def distractor_mask(answers: Sequence[Answers], gallery_size: int) -> NDArray[np.bool_]:
+    """Which gallery images are not even partly right for any query."""
+    mask = np.ones(gallery_size, bool)
+    for own in {id(own): own for own in answers}.values():
+        mask[own.right] = mask[list(own.grades)] = False
+    return mask
 
 
 class Dataset(Configurable, ABC):
@@ -59,6 +123,8 @@ class Dataset(Configurable, ABC):
     synthetic: ClassVar[bool] = False
     composed: ClassVar[bool] = False
     """Its pictures are put together from real ones."""
+    distractor_view: ClassVar[str] = "satellite"
+    """The view of the galleries that `--distractors` joins."""
 
     def __init__(self, config: Config, root: Path) -> None:
         self.config = config
@@ -68,6 +134,11 @@ class Dataset(Configurable, ABC):
     def recognises(cls, folder: Path) -> bool:
         """Whether `folder` is the dataset's root, as opposed to a folder around it."""
         return True
+
+    @classmethod
+    def default_protocol(cls) -> str:
+        """The protocol under which the class itself can be run, without a task file."""
+        return "retrieval" if cls.labels is Dataset.labels else "multilabel"
 
     def labels(self) -> Sequence[str]:
         """The names of a multi-label dataset's labels."""
@@ -80,3 +151,7 @@ class Dataset(Configurable, ABC):
     @abstractmethod
     def test(self) -> dict[str, Split]:
         """The test splits by name."""
+
+    def validation(self) -> dict[str, Split]:
+        """Splits for choosing settings, which share no place with training or with the test splits."""
+        return {}

@@ -36,6 +36,11 @@ def register_datasets(register: Register) -> None:
 
 
 @hookspec
+def register_protocols(register: Register) -> None:
+    """Register `Protocol` classes."""
+
+
+@hookspec
 def register_perturbations(register: Register) -> None:
     """Register `Perturbation` classes."""
 

@@ -10,19 +10,27 @@ import numpy as np
 from numpy.typing import NDArray
 
 from geobench.api.config import Config, Configurable
-from geobench.api.dataset import Sample
+from geobench.api.dataset import Priors, Sample
+from geobench.api.errors import GeobenchError
 
 _T = TypeVar("_T")
 
 Pixels = NDArray[np.uint8]
 """RGB, [height, width, 3], or a batch of such."""
-Descriptors = NDArray[np.float32]
-"""A row for each image. Rows are compared by dot product."""
-LONGEST_DESCRIPTOR = 1 << 18
+Embeddings = NDArray[np.float32]
+"""A row for each image."""
+Descriptors = Embeddings
+LONGEST_EMBEDDING = 1 << 18
 Features = NDArray[np.float32]
 """Any number of equally long rows about one image."""
 Labels = NDArray[np.bool_]
 """[photo, label]."""
+LabelScores = NDArray[np.float32]
+"""[photo, label], on any scale on which higher is likelier."""
+Similarities = NDArray[np.float32]
+"""[query, gallery image], on any scale on which higher is better."""
+Size = int | tuple[int, int]
+"""The side of a square, or a height and a width."""
 Weights = dict[str, NDArray[Any]]
 Curves = dict[str, list[float]]
 """Training metrics by name, a value for each epoch."""
@@ -34,19 +42,35 @@ Resize = Literal["bicubic", "linear"]
 class Images(Protocol):
     """Pixels without names or labels, with the run's perturbation already applied."""
 
+    @property
+    def views(self) -> Sequence[str]:
+        """Each image's view, such as "drone" or "satellite"."""
+
+    @property
+    def priors(self) -> Sequence[Priors]:
+        """Each image's priors, as far as it has them and the task allows them."""
+
     def __len__(self) -> int: ...
 
-    def read(self, index: int, size: int | None = None, resize: Resize = "bicubic") -> Pixels:
-        """One image, resized to a square of side `size` if that is given."""
+    def shape(self, index: int) -> tuple[int, int]:
+        """An image's own height and width."""
 
-    def batches(self, size: int, batch_size: int, resize: Resize = "bicubic") -> Iterator[Pixels]:
-        """All images in order, [batch, size, size, 3], decoded ahead on other threads."""
+    def read(self, index: int, size: Size | None = None, resize: Resize = "bicubic") -> Pixels:
+        """One image, resized if `size` is given."""
+
+    def batches(self, size: Size, batch_size: int, resize: Resize = "bicubic") -> Iterator[Pixels]:
+        """All images in order, [batch, height, width, 3], decoded ahead on other threads."""
 
     def map(self, function: Callable[[Pixels], _T]) -> Iterator[_T]:
         """`function` of each image at full resolution, in order, computed on several threads."""
 
     def features(self, extractor: "Extractor") -> list[Features]:
         """What `extractor` gives for each image, cached across runs and methods by its code and its config."""
+
+
+class SearchedImages(Images, Protocol):
+    def embeddings(self) -> Embeddings:
+        """What the method's own `embed` gives for these images, cached, and of unit length if it ranks by cosine."""
 
 
 class Extractor(Protocol):
@@ -80,8 +104,18 @@ class Training:
 
 
 class Method(Configurable, ABC):
-    """A retrieval method. The core fits one instance and saves it, then loads a new one to embed with."""
+    """The core fits one instance and saves it, then loads a new one for the task's protocol to call."""
 
+    abilities: ClassVar[tuple[str, ...]] = ("embed",)
+    """The names of the functions that a protocol may call, such as "embed", "search" or "predict"."""
+    described_as: ClassVar[str] = "a retrieval method"
+    """For the message that refuses it on a task of another kind."""
+    ranks_by: ClassVar[Literal["cosine", "dot"]] = "cosine"
+    """How its embeddings are compared."""
+    budget_settings: ClassVar[Mapping[str, str] | None] = None
+    """Each budget setting that it takes, with its own name for that. By default it takes those of the same name."""
+    board_settings: ClassVar[tuple[str, ...]] = ("backbone",)
+    """The settings that leaderboards show in a column."""
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
     """Named groups of settings. One named "published" is the paper's recipe, where the defaults cannot be."""
     check_settings: ClassVar[Mapping[str, Any]] = {}
@@ -90,6 +124,11 @@ class Method(Configurable, ABC):
     def __init__(self, config: Config, runtime: Runtime) -> None:
         self.config = config
         self.runtime = runtime
+
+    @classmethod
+    def families(cls, config: Any) -> Sequence[str]:
+        """The groups, such as "cnn" or "transformer", whose recipe and budget a task gives it under these settings."""
+        return ()
 
     @property
     def trains(self) -> bool:
@@ -102,9 +141,9 @@ class Method(Configurable, ABC):
         return False
 
     @property
-    def family(self) -> str | None:
-        """Which of a task budget's model families suits the method: "cnn" or "transformer"."""
-        return None
+    def embeds_together(self) -> bool:
+        """Whether torchrun's processes may each take a share of the images. Only the first has a cache of features."""
+        return True
 
     @property
     def departures(self) -> Sequence[str]:
@@ -121,6 +160,10 @@ class Method(Configurable, ABC):
         """How many pretrained parameters it uses that `save` does not hold."""
         return 0
 
+    def training_steps(self, samples: Sequence[Sample]) -> int | None:
+        """How many steps `fit` takes on these samples, for `run --dry-run`. None if it does not work in steps."""
+        return None
+
     def fit(self, training: Training) -> Curves:
         """Learn, or fetch pretrained weights."""
         return {}
@@ -132,17 +175,21 @@ class Method(Configurable, ABC):
     def load(self, weights: Weights) -> None:
         """Take back what `save` returned."""
 
-    @abstractmethod
-    def embed(self, images: Images) -> Descriptors:
-        """A descriptor for each image, which must not depend on the other images."""
+    def embed(self, images: Images) -> Embeddings:
+        """An embedding for each image, which must not depend on the other images."""
+        raise GeobenchError(f"{type(self).__name__} has no `embed`.")
+
+    def search(self, queries: SearchedImages, gallery: SearchedImages) -> Similarities | Iterable[Similarities]:
+        """With the ability "search", this takes the place of comparing embeddings.
+
+        It gives the whole matrix, or blocks of consecutive rows. A row may depend on the gallery, and not on the other
+        queries. Both lists come in an order that means nothing.
+        """
+        raise GeobenchError(f"{type(self).__name__} has no `search`.")
 
     def heat_maps(self, images: Images) -> NDArray[np.float32] | None:
         """For reports: where in each image the method responds, [image, rows, columns]. None if it cannot say."""
         return None
-
-
-LabelScores = NDArray[np.float32]
-"""[photo, label], on any scale on which higher is likelier."""
 
 
 class Regions(NamedTuple):
@@ -153,8 +200,10 @@ class Regions(NamedTuple):
 
 
 class Classifier(Method):
-    """Learns from `training.labels`. The core holds some training photos back, and sets thresholds on those."""
+    """Learns from `training.labels`. The protocol holds some photos back, and sets thresholds on those."""
 
+    abilities = ("predict",)
+    described_as = "a classifier"
     suspects: Labels | None = None
     """After `fit`: the entries of `training.labels` that it takes to be wrong."""
 
@@ -162,11 +211,15 @@ class Classifier(Method):
     def trains(self) -> bool:
         return True
 
+    @property
+    def embeds_together(self) -> bool:
+        return self.fits_together  # the others live on cached features
+
     @abstractmethod
     def predict(self, images: Images) -> LabelScores:
         """A score for each label of each photo, which must not depend on the other photos."""
 
-    def embed(self, images: Images) -> Descriptors:
+    def embed(self, images: Images) -> Embeddings:
         return self.predict(images)
 
     def regions(self, images: Images) -> Sequence[Regions]:

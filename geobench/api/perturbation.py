@@ -31,6 +31,10 @@ class Perturbation(Configurable, ABC):
         """The title of the curve that it shares with its other severities. `name` is what it is registered as."""
         return name
 
+    def displacement(self) -> tuple[float, float] | None:
+        """How far it moves the picture right and down, in pixels of 512, if reports should map scores by that."""
+        return None
+
     @abstractmethod
     def apply(self, image: Pixels, rng: np.random.Generator) -> Pixels:
         """A changed copy. `rng` is seeded by the image, so order, batch size and workers change nothing."""

@@ -1,13 +1,34 @@
-"""The entry point: messages go to standard error, and a user's mistake gets no traceback."""
+"""The entry point. Messages go to standard error, and a user's mistake gets no traceback.
+
+Each command imports what it needs when it runs, so that `--help` stays instant.
+"""
 
 import io
 import logging
 import signal
 import sys
 
+from typer import Typer
+
 from geobench.api import GeobenchError
-from geobench.cli.app import app
+from geobench.cli import results, running
 from geobench.engine.progress import is_helper_process
+from geobench.engine.threads import keep_freed_memory
+
+app = Typer(
+    help="Train and evaluate aerial-imagery methods under one standard protocol.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (
+    *(running.run, running.rerun, running.sweep, running.embed, running.locate),
+    *(results.score, results.compare, results.report, results.leaderboard, results.ui, results.sync),
+    *(results.list_, results.describe, results.check, results.cache),
+):
+    app.command(command.__name__.rstrip("_"))(command)
 
 
 def main() -> None:
@@ -20,6 +41,7 @@ def main() -> None:
         sys.stdout = io.StringIO()
     # A scheduler's SIGTERM unwinds like Ctrl-C, so that partial files and child processes are cleaned up.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    keep_freed_memory()
     try:
         app(prog_name="geobench")
     except (GeobenchError, OSError) as error:

@@ -46,3 +46,4 @@ TrackingUri = Annotated[
     str | None, Option(help="MLflow tracking URI.", show_default="$MLFLOW_TRACKING_URI, else mlflow.db in --out")
 ]
 Json = Annotated[bool, Option("--json", help="Print JSON alone on standard output.")]
+Validation = Annotated[bool, Option("--validation", help="Use the dataset's validation splits, not its test splits.")]

@@ -1,24 +1,32 @@
-"""The commands that work on finished results."""
+"""The commands that look at finished results, at what is installed, at data and at the cache."""
 
 import json
+import sys
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
 import geobench
+from geobench.api.config import parse_settings
 from geobench.cli import options
 
 
-def score(file: Annotated[Path, Argument(metavar="FILE.npz|FILE.mat")], as_json: options.Json = False) -> None:
-    """Score query and gallery descriptors made elsewhere."""
+def score(
+    file: Annotated[Path, Argument(metavar="FILE.npz|FILE.mat")],
+    protocol: Annotated[str, Option(help="One from `geobench list protocols` that scores embeddings.")] = "retrieval",
+    as_json: options.Json = False,
+    plugin: options.Plugins = None,
+) -> None:
+    """Score query and gallery embeddings made elsewhere."""
     from geobench.reports.summary import score_table
+    from geobench.results.scores import describe_protocol
 
-    scores = geobench.score(file)
+    scores = geobench.score(file, protocol=protocol)
     print(
         json.dumps({"scores": [row.model_dump() for row in scores]}, indent=2)
         if as_json
-        else score_table(scores).text()
+        else score_table(describe_protocol(protocol)[1], scores).text()
     )
 
 
@@ -28,10 +36,12 @@ def compare(
     task: options.OnlyTask = None,
     out: options.Out = None,
     as_json: options.Json = False,
+    plugin: options.Plugins = None,
 ) -> None:
     """Test the difference between two runs."""
     result = geobench.compare(a, b, task=task, out=out)
     content = result._asdict() | {"differences": [row._asdict() for row in result.differences]}
+    content["main_metrics"] = {name: metric.model_dump() for name, metric in result.main_metrics.items()}
     print(json.dumps(content, indent=2) if as_json else result.table().text())
 
 
@@ -74,3 +84,53 @@ def ui(
 def sync(task: options.OnlyTask = None, out: options.Out = None, tracking_uri: options.TrackingUri = None) -> None:
     """Send to MLflow the records that are not there yet."""
     print(f"MLflow has all {geobench.sync(task=task, out=out, tracking_uri=tracking_uri):,} records.")
+
+
+def list_(
+    kind: Annotated[str | None, Argument(help="Such as methods, tasks or suites.")] = None,
+    plugin: options.Plugins = None,
+) -> None:
+    """List what is installed."""
+    from tabulate import tabulate
+
+    print(tabulate(geobench.list(kind), ["kind", "name", "summary"], disable_numparse=True))
+
+
+def describe(
+    name: str,
+    plugin: options.Plugins = None,
+) -> None:
+    """Explain anything listed, and its settings."""
+    print(geobench.describe(name))
+
+
+def check(
+    name: Annotated[str | None, Argument(help="A method or perturbation.")] = None,
+    task: Annotated[str | None, Option(help="Verify this task's data.")] = None,
+    data: options.Data = None,
+    preset: options.Preset = None,
+    settings: options.Settings = None,
+    validation: options.Validation = False,
+    plugin: options.Plugins = None,
+) -> None:
+    """Test a method or perturbation, or verify a task's data."""
+    findings = geobench.check(
+        name, task=task, data=data, preset=preset, settings=parse_settings(settings or ()), validation=validation
+    )
+    for finding in findings:
+        print(f"{finding.status.upper()}  {finding.check}", *finding.detail.splitlines(), sep="\n        ")
+    sys.exit(any(finding.status == "fail" for finding in findings))
+
+
+def cache(
+    stage: Annotated[str | None, Argument(help="Only this stage.")] = None,
+    clear: Annotated[
+        bool, Option("--clear", help="Delete it. Records, checkpoints and unfinished training stay.")
+    ] = False,
+    out: options.Out = None,
+) -> None:
+    """Show what the cache holds, or clear it."""
+    from tabulate import tabulate
+
+    rows = [(*use[:3], use.bytes / 2**20) for use in geobench.cache(stage, clear=clear, out=out)]
+    print(tabulate(rows, ["stage", "holds", "files", "MiB freed" if clear else "MiB"], floatfmt=",.1f"))

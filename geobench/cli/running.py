@@ -4,13 +4,13 @@ import json
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 import geobench
+from geobench.api.config import parse_settings
 from geobench.cli import options
-from geobench.pipeline.settings import parse_grid, parse_settings
 
 
 def run(
@@ -28,11 +28,15 @@ def run(
     precision: options.Precision = None,
     mlflow: options.Mlflow = True,
     tracking_uri: options.TrackingUri = None,
+    validation: options.Validation = False,
+    force: Annotated[bool, Option("--force", help="Train and evaluate again, whatever is stored.")] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only show the settings, the steps and what is cached.")] = False,
     as_json: options.Json = False,
     plugin: options.Plugins = None,
 ) -> None:
     """Train, evaluate, record, log to MLflow and update the leaderboard."""
     from geobench.reports.summary import run_summary
+    from geobench.results.record import Record
     from geobench.results.store import Store
 
     with redirect_stdout(sys.stderr):  # whatever a plugin prints must not spoil the JSON
@@ -51,7 +55,13 @@ def run(
             precision=precision,
             mlflow=mlflow,
             tracking_uri=tracking_uri,
+            validation=validation,
+            force=force,
+            dry_run=dry_run,
         )
+    if not isinstance(record, Record):
+        print(json.dumps(record.as_json(), indent=2) if as_json else record.text())
+        return
     print(record.model_dump_json(indent=2) if as_json else run_summary(record), flush=True)
     store = Store(out)
     print(f"\nRecord:      {store.record_path(record.task.name, record.id)}", file=sys.stderr)
@@ -69,13 +79,23 @@ def rerun(
     data: options.Data = None,
     distractors: options.Distractors = None,
     checkpoint: options.Checkpoint = None,
+    settings: Annotated[
+        list[str] | None, Option("--set", metavar="KEY=FILE", help="Where a setting's file lies here.")
+    ] = None,
     out: options.Out = None,
     device: options.Device = None,
     plugin: options.Plugins = None,
 ) -> None:
     """Repeat a run from its record alone. The exit status is 1 if a score differs."""
     result = geobench.rerun(
-        record, task=task, data=data, distractors=distractors, checkpoint=checkpoint, out=out, device=device
+        record,
+        task=task,
+        data=data,
+        distractors=distractors,
+        checkpoint=checkpoint,
+        settings=parse_settings(settings or ()),
+        out=out,
+        device=device,
     )
     print(result.summary())
     sys.exit(bool(result.differing))
@@ -93,29 +113,35 @@ def sweep(
     data: options.Data = None,
     out: options.Out = None,
     device: Annotated[list[str] | None, Option(help="Each runs one job at a time.", show_default="every GPU")] = None,
-    executor: Annotated[str, Option(help="local, slurm or submitit-local.")] = "local",
+    executor: Annotated[str, Option(help="local or slurm.")] = "local",
     slurm: Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="Such as partition=gpu. Repeatable.")] = None,
     precision: options.Precision = None,
     mlflow: options.Mlflow = True,
     tracking_uri: options.TrackingUri = None,
+    validation: options.Validation = False,
     plugin: options.Plugins = None,
 ) -> None:
     """Run every combination of methods, tasks, seeds and settings."""
+    grid: dict[str, list[object]] = {}
+    for key, value in (item for pair in settings or () for item in parse_settings([pair]).items()):
+        grid.setdefault(key, []).append(value)
+    of_slurm = {key: text.read_as(Any) for key, text in parse_settings(slurm or ()).items()}
     result = geobench.sweep(
         method or (),
         task or (),
         seeds=seed or (),
-        settings=parse_grid(settings or ()),
+        settings=grid,
         perturb=perturb or (),
         file=file,
         devices=device or (),
         executor=executor,
-        slurm={key: int(text) if str(text).isdecimal() else text for key, text in parse_settings(slurm or ()).items()},
+        slurm={key: int(text) if str(text).isdecimal() else text for key, text in of_slurm.items()},
         data=data,
         out=out,
         precision=precision,
         mlflow=mlflow,
         tracking_uri=tracking_uri,
+        validation=validation,
     )
     print(result.summary())
     sys.exit(bool(result.failures))
@@ -130,9 +156,10 @@ def embed(
     settings: options.Settings = None,
     device: options.Device = None,
     precision: options.Precision = None,
+    view: Annotated[str, Option(help="Such as drone, for a method that treats the views differently.")] = "",
     plugin: options.Plugins = None,
 ) -> None:
-    """Write a descriptor for each image."""
+    """Write an embedding for each image."""
     features, _ = geobench.embed(
         method,
         images,
@@ -142,8 +169,9 @@ def embed(
         settings=parse_settings(settings or ()),
         device=device,
         precision=precision,
+        view=view,
     )
-    print(f"Wrote {len(features):,} descriptors of {features.shape[1]:,} values to {to}.", file=sys.stderr)
+    print(f"Wrote {len(features):,} embeddings of {features.shape[1]:,} values to {to}.", file=sys.stderr)
 
 
 def locate(

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 from tabulate import tabulate
 
-from geobench.api import Configurable, Dataset, GeobenchError, Method, Perturbation
+from geobench.api import Configurable, Dataset, GeobenchError, Method, Perturbation, Protocol
+from geobench.api.config import as_typed
 from geobench.api.errors import unknown_name
-from geobench.pipeline.settings import as_typed
 from geobench.registry import KINDS, Spec, installed
 from geobench.tasks import Task, read_task
 
@@ -58,6 +58,13 @@ def _details(spec: Spec) -> str:
         sections.append(kind.how_to_get)
     if issubclass(kind, Perturbation):
         sections.append(f"Views: {', '.join(kind.views)}. Roles: {', '.join(kind.roles)}. Stage: {kind.stage}.")
+    if issubclass(kind, Protocol):
+        metrics = [
+            (name, own.title, own.unit, "higher" if own.higher_is_better else "lower")
+            for name, own in kind.metrics.items()
+        ]
+        needs = f"It needs a method that can {' or '.join(kind.needs)}, and ranks by {kind.main_metrics[0]}."
+        return "\n\n".join([*sections, needs, tabulate(metrics, ["metric", "title", "unit", "better"])])
     fields = kind.config_type().model_fields
     defaults = {key: field.default for key, field in fields.items() if not field.is_required()} | kind.settings_with({})
     rows = [
@@ -76,6 +83,8 @@ def _task_details(task: Task) -> str:
     lines = [
         task.note.strip(),
         f"Version {task.version}, protocol {task.protocol}, dataset {task.dataset} {_pairs(task.options)}".strip(),
+        *(f"Recipe for {name}: {_pairs(settings)}" for name, settings in task.recipes.items()),
+        f"Methods may see the priors {', '.join(task.priors)}." * bool(task.priors),
         f"Budget: {_pairs(task.budget.settings) or 'none; each method runs its published recipe'}",
         *(f"For a {family}: {_pairs(settings)}" for family, settings in task.budget.families.items()),
     ]

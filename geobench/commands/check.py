@@ -3,56 +3,52 @@
 from collections.abc import Mapping
 from typing import Any
 
-from geobench.api import GeobenchError, Method, Perturbation, Runtime
+from geobench.api import GeobenchError, Method, Runtime
+from geobench.api.config import as_typed
 from geobench.api.errors import unknown_name
-from geobench.commands.plugins import ConditionName, MethodName, TaskName, condition_text, find_task, method_name
-from geobench.pipeline.audit import audit
-from geobench.pipeline.conditions import parse_conditions
-from geobench.pipeline.conformance import Finding, MethodChecks, check_perturbation
-from geobench.pipeline.recipes import resolve_recipe
-from geobench.pipeline.settings import as_typed, split_settings
-from geobench.registry import installed
+from geobench.commands import hosted
+from geobench.pipeline.checks import Finding, MethodChecks, check_data, check_perturbation
+from geobench.pipeline.conditions import ConditionName, parse_conditions
+from geobench.pipeline.settings import lay_settings
+from geobench.registry import installed, registered_name
 from geobench.results.store import PathLike, optional_path
+from geobench.tasks import TaskName, load_task, split_settings
 
 
+@hosted()
 def check(
-    name: MethodName | ConditionName | None = None,
+    name: type[Method] | ConditionName | None = None,
     *,
     task: TaskName | None = None,
     data: PathLike | None = None,
     preset: str | None = None,
     settings: Mapping[str, Any] | None = None,
+    validation: bool = False,
 ) -> list[Finding]:
     """Run the conformance tests on a method or perturbation, or verify a task's data, or both.
 
-    A method is tested on the CPU with its `check_settings`, on a few generated pictures.
+    A method is tested on the CPU with its `check_settings`, on a few generated images.
     """
     if name is None and task is None:
         raise GeobenchError("Name a method or perturbation to check, or give --task.")
-    settings, task_options = split_settings(settings or {})
-    findings = []
-    if name is not None:
-        is_method = isinstance(name, type) and issubclass(name, Method)
-        text = method_name(name) if is_method else condition_text(name)  # type: ignore[arg-type]
-        known = {spec.name: kind for kind in ("task", "perturbation", "method") for spec in installed().specs(kind)}
-        kind = known.get(text.partition(":")[0])
-        if kind == "method":
-            small = installed().find("method", text).load(Method).check_settings  # type: ignore[type-abstract]
-            findings += MethodChecks(resolve_recipe(text, Runtime(), preset, {**small, **settings})).run()
-        elif kind == "perturbation":
-            findings += check_perturbation(_perturbation(text, settings))
-        elif kind == "task" and task is None:
-            task = text
-        else:
-            raise unknown_name("method, perturbation or task", text, known)
+    settings, task_options = split_settings(settings)
+    if isinstance(name, type):
+        name = registered_name("method" if issubclass(name, Method) else "perturbation", name)
+    known = {spec.name: kind for kind in ("task", "perturbation", "method") for spec in installed().specs(kind)}
+    kind = known.get(name.partition(":")[0]) if isinstance(name, str) else name and "perturbation"
+    findings, conditions = [], []
+    if isinstance(name, str) and kind == "method":
+        small = installed().find("method", name).load(Method).check_settings
+        findings += MethodChecks(lay_settings(name, Runtime(), preset, {**small, **settings})).run()
+    elif name and kind == "perturbation":
+        if isinstance(name, str):
+            name += ":" * (":" not in name) + "".join(f",{key}={as_typed(value)}" for key, value in settings.items())
+        conditions = parse_conditions(name)[1:]
+        findings += check_perturbation(conditions[0], on_any_task=task is None)
+    elif isinstance(name, str) and kind == "task" and task is None:
+        task = name
+    elif name:
+        raise unknown_name("method, perturbation or task", str(name), known)
     if task is not None:
-        findings += audit(find_task(task, task_options), optional_path(data))
+        findings += check_data(load_task(task, task_options), optional_path(data), validation, conditions)
     return findings
-
-
-def _perturbation(text: str, settings: Mapping[str, Any]) -> Perturbation:
-    name, _, pairs = text.partition(":")
-    pairs += "".join(f",{key}={as_typed(value)}" for key, value in settings.items())
-    perturbation = parse_conditions([f"{name}:{pairs}"])[-1].perturbation
-    assert perturbation is not None
-    return perturbation

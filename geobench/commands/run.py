@@ -1,23 +1,37 @@
-"""`geobench run`."""
+"""`geobench run` and `geobench rerun`."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, overload
 
-from geobench.api import Perturbation
-from geobench.commands.plugins import ConditionName, MethodName, TaskName, condition_text, find_task, method_name
-from geobench.pipeline.conditions import parse_conditions
-from geobench.pipeline.recipes import resolve_recipe
-from geobench.pipeline.settings import split_settings
-from geobench.registry import installed
+from geobench.api import GeobenchError, Method
+from geobench.api.config import as_typed
+from geobench.commands import hosted
+from geobench.identity import FILE_DIGEST
+from geobench.pipeline.conditions import ConditionName, parse_conditions
+from geobench.pipeline.settings import lay_settings
+from geobench.registry import installed, registered_name
 from geobench.reports import tracking
 from geobench.reports.leaderboard import write_leaderboards
+from geobench.reports.tables import Table
 from geobench.results.record import Record
-from geobench.results.store import PathLike, Store, optional_path
+from geobench.results.store import PathLike, RunName, Sources, Store, optional_path
+from geobench.tasks import TaskName, load_task, split_settings
+
+if TYPE_CHECKING:
+    from geobench.pipeline.plan import DryRun
+
+_ROUNDING = 1e-6
 
 
+@overload
 def run(
-    method: MethodName,
+    method: str | type[Method], task: TaskName = ..., *, dry_run: Literal[False] = ..., **options: Any
+) -> Record: ...
+@overload
+def run(method: str | type[Method], task: TaskName = ..., *, dry_run: bool, **options: Any) -> "Record | DryRun": ...
+def run(  # type: ignore[misc]
+    method: str | type[Method],
     task: TaskName = "demo",
     *,
     data: PathLike | None = None,
@@ -32,38 +46,150 @@ def run(
     precision: str | None = None,
     mlflow: bool = True,
     tracking_uri: str | None = None,
-) -> Record:
+    validation: bool = False,
+    force: bool = False,
+    dry_run: bool = False,
+) -> "Record | DryRun":
     """Train and evaluate a method on a task, write the record, log it to MLflow and update the leaderboard.
 
     The method, the task and each perturbation are a name or your own class; a task can also be its `.toml` file.
-    Stages that have finished before in `out` are not repeated, and an interrupted one resumes.
-    With `checkpoint`, those weights are evaluated and nothing is trained.
-    The images below `distractors` join the satellite gallery. Under torchrun, all processes share the work.
+    Stages that have finished before in `out` are not repeated unless `force` is given, and an interrupted one resumes.
+    With `checkpoint`, those weights are evaluated and nothing is trained. With `validation`, the dataset's validation
+    splits are scored and its test splits are not. The images below `distractors` join the satellite gallery.
+    With `dry_run`, nothing is run, and the result has the settings with their sources, the steps and what is cached.
+    Under torchrun, all processes share the work.
     """
-    method = installed().find("method", method_name(method)).name
-    settings, task_options = split_settings(settings or {})
-    task_file = find_task(task, task_options)
-    conditions = parse_conditions(
-        map(condition_text, [perturb] if isinstance(perturb, str | type | Perturbation) else perturb)
-    )
+    method = installed().find("method", registered_name("method", method)).name
+    overrides, task_options = split_settings(settings)
+    task_file, conditions, store = load_task(task, task_options), parse_conditions(perturb), Store(out)
     # These import torch, which a mistyped name above should not wait for.
     from geobench.engine.devices import choose_runtime
     from geobench.engine.distributed import run_on_rank_zero
-    from geobench.pipeline.importing import open_checkpoint
+    from geobench.pipeline.fitting import open_checkpoint
     from geobench.pipeline.plan import Plan
     from geobench.pipeline.runner import execute
 
-    given = open_checkpoint(Path(checkpoint).expanduser(), method) if checkpoint else None
-    runtime = choose_runtime(device, precision, seed)
-    recipe = resolve_recipe(method, runtime, preset, settings, task_file.budget, given.origin if given else None)
-    store = Store(out)
-    plan = Plan(task_file, optional_path(data), optional_path(distractors), recipe, given, conditions)
-
-    def work() -> Record:
-        record = execute(plan, store)
+    def work() -> "Record | DryRun":
+        given = open_checkpoint(Path(checkpoint).expanduser(), method) if checkpoint else None
+        recipe = lay_settings(method, runtime, preset, overrides, task_file, given.metadata if given else None)
+        dumped = recipe.config.model_dump(mode="json")
+        sources = Sources(
+            data=optional_path(data),
+            distractors=optional_path(distractors),
+            checkpoint=optional_path(checkpoint),
+            task_file=task_file.file,
+            settings={key: value for key, value in dumped.items() if value != recipe.values[key]}
+            | {
+                f"task.{key}": value for key, value in task_file.validated_options().items() if key in task_file.changed
+            },
+            conditions={condition.name: condition.text for condition in conditions if condition.text},
+        )
+        plan = Plan(task_file, recipe, conditions, given, sources, store, validation, force, dry_run)
+        if dry_run:
+            return plan.dry_run()
+        record = execute(plan)
         write_leaderboards(store, [task_file.name])
         if mlflow:
             tracking.log_records([record], store, tracking_uri)
         return record
 
-    return run_on_rank_zero(work, runtime)
+    runtime = choose_runtime(device, precision, seed)
+    with hosted():
+        return run_on_rank_zero(work, runtime)
+
+
+class Rerun(NamedTuple):
+    original: Record
+    repeated: Record
+
+    @property
+    def differing(self) -> int:
+        """How many of the original's scores did not come out again."""
+        return sum(again is None or abs(again - value) > _ROUNDING for value, again in self._pairs().values())
+
+    @property
+    def changes(self) -> list[str]:
+        """What differs between the two runs, and so could explain other scores."""
+        before, after = dict(_circumstances(self.original)), dict(_circumstances(self.repeated))
+        return [f"{name}: {value}, now {after.get(name)}" for name, value in before.items() if value != after.get(name)]
+
+    def _pairs(self) -> dict[tuple[str, str, str], tuple[float, float | None]]:
+        before, after = ({(s.split, s.condition, s.metric): s.value for s in record.all_scores} for record in self)
+        return {key: (value, after.get(key)) for key, value in before.items()}
+
+    def summary(self) -> str:
+        ranking, count = self.original.protocol.ranking, len(self.original.all_scores)
+        rows = [
+            [split, condition, f"{value:.2f}", "" if again is None else f"{again:.2f}"]
+            for (split, condition, metric), (value, again) in self._pairs().items()
+            if metric == ranking
+        ]
+        table = Table(
+            f"{self.original.protocol.metrics[ranking].heading} of {self.original.name}",
+            ["split", "condition", "recorded", "now"],
+            rows,
+        )
+        verdict = f"{self.differing} of {count} scores differ." if self.differing else f"All {count} scores are equal."
+        return "\n".join([table.text(), "", verdict, *(f"  - {change}" for change in self.changes)])
+
+
+def rerun(
+    record: RunName,
+    *,
+    task: TaskName | None = None,
+    data: PathLike | None = None,
+    distractors: PathLike | None = None,
+    checkpoint: PathLike | None = None,
+    settings: Mapping[str, Any] | None = None,
+    out: PathLike | None = None,
+    device: str | None = None,
+) -> Rerun:
+    """Train and evaluate again what a record describes, and set the new scores beside its own.
+
+    All is computed anew, in `reruns/<id>` within `out`. `task` is needed only for a task that is not installed,
+    `checkpoint` only if the original was given one, and `settings` only for those that name a file on another machine.
+    """
+    store = Store(out)
+    original, *others = store.find_records(record)
+    if others:
+        ids = ", ".join(found.id for found in (original, *others))
+        raise GeobenchError(f"Several records are named {record}: {ids}. Give one's id.")
+    if not checkpoint and not original.weights.checkpoint.startswith(f"{store.checkpoints.name}/"):
+        raise GeobenchError(f"That run evaluated {original.weights.checkpoint}. Pass the file as --checkpoint.")
+    if not original.id.isalnum():  # it names a folder, and the record may be a stranger's
+        raise GeobenchError(f"{original.id!r} is not the id of a run.")
+    sources = store.sources(original)
+    recorded = original.method.config | {f"task.{key}": value for key, value in original.task.changed.items()}
+    settings = recorded | sources.settings | dict(settings or {})
+    for key, value in settings.items():
+        if FILE_DIGEST.search(as_typed(value)):
+            raise GeobenchError(f"That run read {as_typed(value)}. Say where that lies, with --set {key}=FILE.")
+    repeated = run(
+        original.method.name,
+        task or sources.task_file or original.task.name,
+        data=data,
+        distractors=distractors,
+        out=store.root / "reruns" / original.id,
+        preset=None if checkpoint else original.method.preset,
+        settings=settings,
+        seed=original.seed,
+        checkpoint=checkpoint,
+        perturb=[sources.conditions.get(name, name) for name in original.conditions],
+        device=device,
+        precision=original.precision,
+        mlflow=False,
+        validation=original.task.validation,
+        force=True,
+    )
+    return Rerun(original, repeated)
+
+
+def _circumstances(record: Record) -> Iterator[tuple[str, object]]:
+    yield "task version", record.task.version
+    yield "test data", record.data.fingerprint[:12]
+    yield "training data", record.training and record.training.fingerprint[:12]
+    yield "method's code", record.method.code
+    yield "protocol's code", record.protocol.code
+    yield "hardware", record.hardware
+    yield from record.versions.items()
+    yield "weights", record.weights.digest[:12]

@@ -1,1 +1,4 @@
-"""Image loading, backbones, inference and the shared trainer. Plugins may use all of it."""
+"""What plugins compute with: decoding, backbones, inference, training and figures."""
+
+VERSION = 1
+"""Raised whenever what the engine computes changes, which outdates the results of every plugin from outside."""

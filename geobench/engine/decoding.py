@@ -6,23 +6,46 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 
 from geobench.api import GeobenchError, Pixels
 from geobench.api.errors import first_line
+from geobench.engine.files import unwatched
 
 MOST_PIXELS = 500_000_000
-Image.MAX_IMAGE_PIXELS = None  # Pillow's own limit is below the photos that geobench is for; `open_image` has ours
 _PIXELS_PER_BAND = 1 << 22
 _HUGE_PIXELS = 50_000_000
 _ONE_HUGE_PHOTO = threading.Lock()
+_EXIF_TURNED_SIDEWAYS = (5, 6, 7, 8)
+
+
+class _PillowLimitLifted:
+    """Pillow's limit is below the photos that geobench is for. It is lifted only while some thread is reading one."""
+
+    def __init__(self) -> None:
+        self._lock, self._readers, self._limit = threading.Lock(), 0, Image.MAX_IMAGE_PIXELS
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._readers:
+                self._limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
+            self._readers += 1
+
+    def __exit__(self, *exception: object) -> None:
+        with self._lock:
+            self._readers -= 1
+            if not self._readers:
+                Image.MAX_IMAGE_PIXELS = self._limit
+
+
+large_images_allowed = _PillowLimitLifted()
 
 
 @contextmanager
 def open_image(path: Path) -> Iterator[Image.Image]:
     """Open an image; any failure to read it becomes an error that names the file."""
     try:
-        with Image.open(path) as image:
+        with large_images_allowed, unwatched(), Image.open(path) as image:
             if image.width * image.height > MOST_PIXELS:
                 raise ValueError(f"its {image.width:,} x {image.height:,} pixels are past the limit of {MOST_PIXELS:,}")
             yield image
@@ -50,6 +73,15 @@ def decode(path: Path, ignore_exif: bool = False) -> Image.Image:
         if image.mode in ("I", "F"):
             raise ValueError("its 32-bit values have no fixed range, and only 8 or 16 bits are read")
         return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def decoded_shape(path: Path, ignore_exif: bool = False) -> tuple[int, int]:
+    """The height and width that `decode` gives."""
+    with open_image(path) as image:
+        if image.format != "JPEG":  # other readers learn of a turn, or apply it, only as they load
+            return decode(path, ignore_exif).size[::-1]
+        is_sideways = not ignore_exif and image.getexif().get(ExifTags.Base.Orientation) in _EXIF_TURNED_SIDEWAYS
+        return image.size if is_sideways else image.size[::-1]
 
 
 def to_pixels(image: Image.Image) -> Pixels:

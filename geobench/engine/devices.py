@@ -1,10 +1,8 @@
 """Choosing a device and a precision, and computing with them."""
 
-import ctypes
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
 from pathlib import Path
 from typing import cast, get_args
 
@@ -14,8 +12,6 @@ from geobench.api import GeobenchError, Runtime
 from geobench.api.errors import unknown_name
 from geobench.api.method import Precision
 from geobench.engine import distributed
-
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def choose_runtime(device: str | None = None, precision: str | None = None, seed: int = 0) -> Runtime:
@@ -73,14 +69,11 @@ def tuned_backend(runtime: Runtime) -> Iterator[None]:
         with torch.cuda.device(runtime.device), torch.backends.cudnn.flags(True, benchmark=True, allow_tf32=allow_tf32):
             yield
     else:
-        _keep_freed_memory()
         yield
 
 
-@cache
-def _keep_freed_memory() -> None:
-    """glibc hands every large activation back to the kernel, and faulting it in again costs a tenth of a pass."""
-    if platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_THRESHOLD, 1 << 28)
-        libc.mallopt(_M_TRIM_THRESHOLD, 1 << 30)
+@contextmanager
+def own_random_state() -> Iterator[None]:
+    """Methods seed torch's global generators. Afterwards the caller's go on where they were."""
+    with torch.random.fork_rng(range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)):
+        yield

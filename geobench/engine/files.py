@@ -1,14 +1,109 @@
-"""Writing files: never half of one, and with users' text kept as text."""
+"""Files: knowing what they hold and which ones were read, and never writing half of one."""
 
 import csv
+import hashlib
 import io
 import os
 import re
+import sys
+import sysconfig
+import threading
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple, Self
+
+from geobench.api import GeobenchError
+
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
+_watchers: list[dict[str, bool]] = []
+_paused = threading.local()
+
+
+def file_digest(path: Path) -> str:
+    try:
+        with unwatched(), path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError as error:
+        raise GeobenchError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+class Stamp(NamedTuple):
+    """It changes whenever a file is written, even if the old content and date are put back."""
+
+    inode: int
+    size: int
+    modified: int
+    changed: int
+
+    @classmethod
+    def of(cls, path: Path) -> Self:
+        try:
+            status = path.stat()
+        except OSError as error:
+            raise GeobenchError(f"Cannot read {path}: {error.strerror}.") from error
+        return cls(status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+
+class SourceFile(NamedTuple):
+    """A file, and what it held when a run identified it."""
+
+    path: Path
+    stamp: Stamp
+    digest: str
+
+    @classmethod
+    def of(cls, path: Path) -> Self:
+        return cls(path, Stamp.of(path), file_digest(path))
+
+
+@contextmanager
+def unchanged(files: Sequence[SourceFile]) -> Iterator[None]:
+    """Fails unless the files held throughout what they were identified by, so that nothing wrong is ever stored."""
+    before = [Stamp.of(file.path) for file in files]
+    yield
+    for file, stamp in zip(files, before, strict=True):
+        is_same = stamp == file.stamp or file_digest(file.path) == file.digest
+        if not is_same or Stamp.of(file.path) != stamp:
+            raise GeobenchError(f"{file.path} changed during the run. Repeat the command once the files are final.")
+
+
+def is_library_file(path: Path) -> bool:
+    return not {"site-packages", "dist-packages"}.isdisjoint(path.parts) or path.is_relative_to(_STANDARD_LIBRARY)
+
+
+@contextmanager
+def watch_files() -> Iterator[dict[str, bool]]:
+    """The names of the files that Python opens meanwhile, on any thread, each with whether it was written."""
+    _listen()
+    _watchers.append(opened := dict[str, bool]())
+    try:
+        yield opened
+    finally:
+        _watchers[:] = [other for other in _watchers if other is not opened]
+
+
+@contextmanager
+def unwatched() -> Iterator[None]:
+    """For files that are identified in another way."""
+    before, _paused.now = getattr(_paused, "now", False), True
+    try:
+        yield
+    finally:
+        _paused.now = before
+
+
+@cache
+def _listen() -> None:
+    def note(event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "open" and _watchers and not getattr(_paused, "now", False) and not isinstance(arguments[0], int):
+            name, writes = os.fsdecode(arguments[0]), bool(arguments[2] & (os.O_WRONLY | os.O_RDWR))
+            for opened in _watchers:
+                opened[name] = writes or opened.get(name, False)
+
+    sys.addaudithook(note)
 
 
 @contextmanager
@@ -27,6 +122,12 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
         raise
     finally:
         partial.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> Path:
+    with atomic_write(path) as file:
+        file.write(text.encode())
+    return path
 
 
 def as_csv(rows: Iterable[Sequence[Any]]) -> str:

@@ -1,15 +1,18 @@
-"""The pictures of samples, as methods receive them."""
+"""The images of samples, as methods receive them."""
 
+import hashlib
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TypeVar
 
 import cv2
 import numpy as np
 from PIL import Image
 
-from geobench.api import Extractor, Features, Perturbation, Pixels, Resize, Sample
-from geobench.engine.decoding import decode, large_image_lock, to_pixels
+from geobench.api import Extractor, Features, GeobenchError, Perturbation, Pixels, Priors, Resize, Sample, Size
+from geobench.engine.decoding import decode, decoded_shape, large_image_lock, large_images_allowed, to_pixels
+from geobench.engine.files import SourceFile, unchanged, unwatched
 from geobench.engine.threads import batched, map_ahead
 
 _T = TypeVar("_T")
@@ -21,39 +24,52 @@ class PerturbedSample:
 
     sample: Sample
     perturbation: Perturbation | None = None
-    seed: int = 0
+    content: str = ""
+    """Equal for equal pixels before the perturbation, which it seeds."""
     key: str = ""
-    """Equal for equal pixels. Caches need it."""
+    """Equal where a method is shown the same. Caches need it."""
+    files: Sequence[SourceFile] = ()
+    priors: Priors = field(default_factory=dict)
+    """Those that the task allows."""
 
-    def read(self, size: int | None, resize: Resize = "bicubic") -> Pixels:
-        image = self._perturbed(self._drawn(), "native")
-        if size is not None:
-            image = _resized(image, size, resize)
-        return to_pixels(self._perturbed(image, "resized"))
+    def read(self, size: Size | None, resize: Resize = "bicubic") -> Pixels:
+        with large_images_allowed, unwatched(), unchanged(self.files):
+            image = self._perturbed(self._drawn(), "native")
+            if size is not None:
+                image = _resized(image, size, resize)
+            return to_pixels(self._perturbed(image, "resized"))
 
-    def use(self, function: Callable[[Pixels], _T], size: int | None = None, resize: Resize = "bicubic") -> _T:
+    def use(self, function: Callable[[Pixels], _T], size: Size | None = None, resize: Resize = "bicubic") -> _T:
         """On any thread."""
         with large_image_lock(self.sample.path):
             return function(self.read(size, resize))
+
+    def shape(self) -> tuple[int, int]:
+        if self.sample.path and not self.sample.render and not self.perturbation:
+            with unchanged(self.files):
+                return decoded_shape(self.sample.path, self.sample.ignore_exif)
+        return self.use(lambda pixels: (pixels.shape[0], pixels.shape[1]))
 
     def _drawn(self) -> Image.Image:
         source = decode(self.sample.path, self.sample.ignore_exif) if self.sample.path else None
         image = self.sample.render(source) if self.sample.render else source
         if image is None:
-            raise ValueError(f"Sample {self.sample.id} has neither a path nor a renderer")
+            raise GeobenchError(f"The sample {self.sample.id} has neither a path nor a renderer.")
         return image
 
     def _perturbed(self, image: Image.Image, stage: str) -> Image.Image:
         if self.perturbation is None or self.perturbation.stage != stage:
             return image
         pixels = np.require(to_pixels(image), requirements="W")
-        return Image.fromarray(self.perturbation.apply(pixels, np.random.default_rng(self.seed)))
+        rng = np.random.default_rng(int(hashlib.sha256(self.content.encode()).hexdigest()[:32], 16))
+        return Image.fromarray(self.perturbation.apply(pixels, rng))
 
 
-def _resized(image: Image.Image, size: int, resize: Resize) -> Image.Image:
+def _resized(image: Image.Image, size: Size, resize: Resize) -> Image.Image:
+    height, width = size if isinstance(size, Sequence) else (size, size)
     if resize == "linear":
-        return Image.fromarray(cv2.resize(to_pixels(image), (size, size), interpolation=cv2.INTER_LINEAR_EXACT))
-    return image.resize((size, size), Image.Resampling.BICUBIC)
+        return Image.fromarray(cv2.resize(to_pixels(image), (width, height), interpolation=cv2.INTER_LINEAR_EXACT))
+    return image.resize((width, height), Image.Resampling.BICUBIC)
 
 
 def _ignore(count: int) -> None:
@@ -65,36 +81,47 @@ class ImageList:
 
     def __init__(
         self,
-        pictures: Sequence[PerturbedSample],
+        images: Sequence[PerturbedSample],
         on_read: Callable[[int], object] = _ignore,
         cache: Callable[[Extractor, Sequence[PerturbedSample]], list[Features]] | None = None,
     ) -> None:
-        self._pictures = pictures
+        self._images = images
         self._on_read = on_read
         self._cache = cache
 
-    def __len__(self) -> int:
-        return len(self._pictures)
+    @cached_property
+    def views(self) -> list[str]:
+        return [image.sample.view for image in self._images]
 
-    def read(self, index: int, size: int | None = None, resize: Resize = "bicubic") -> Pixels:
-        pixels = self._pictures[index].use(np.asarray, size, resize)
+    @cached_property
+    def priors(self) -> list[Priors]:
+        return [dict(image.priors) for image in self._images]
+
+    def __len__(self) -> int:
+        return len(self._images)
+
+    def shape(self, index: int) -> tuple[int, int]:
+        return self._images[index].shape()
+
+    def read(self, index: int, size: Size | None = None, resize: Resize = "bicubic") -> Pixels:
+        pixels = self._images[index].use(np.asarray, size, resize)
         self._on_read(1)
         return pixels
 
-    def batches(self, size: int, batch_size: int, resize: Resize = "bicubic") -> Iterator[Pixels]:
-        decoded = map_ahead(lambda picture: picture.use(np.asarray, size, resize), self._pictures, 2 * batch_size)
+    def batches(self, size: Size, batch_size: int, resize: Resize = "bicubic") -> Iterator[Pixels]:
+        decoded = map_ahead(lambda image: image.use(np.asarray, size, resize), self._images, 2 * batch_size)
         for batch in batched(decoded, batch_size):
             yield np.stack(batch)
             self._on_read(len(batch))
 
     def map(self, function: Callable[[Pixels], _T]) -> Iterator[_T]:
-        for result in map_ahead(lambda picture: picture.use(function), self._pictures, ahead=0):
+        for result in map_ahead(lambda image: image.use(function), self._images, ahead=0):
             yield result
             self._on_read(1)
 
     def features(self, extractor: Extractor) -> list[Features]:
         if self._cache is None:
             return list(extractor(self))
-        features = self._cache(extractor, self._pictures)
+        features = self._cache(extractor, self._images)
         self._on_read(len(self))
         return features

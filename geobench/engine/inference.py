@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from geobench.api import Descriptors, GeobenchError, Images, Pixels, Resize, Runtime
+from geobench.api import Embeddings, GeobenchError, Images, Pixels, Resize, Runtime
 from geobench.engine.devices import autocast, to_device, tuned_backend
 from geobench.engine.layers import convolve_linear_layers, fold_batch_norm, prefers_onednn
 from geobench.engine.winograd import use_winograd
@@ -30,8 +30,8 @@ def prepare_for_inference(network: nn.Module, backbone: nn.Module, runtime: Runt
 
 def embed(
     network: nn.Module, images: Images, image_size: int, resize: Resize, flip: bool, runtime: Runtime
-) -> Descriptors:
-    """Unit descriptors from a network that maps uint8 [B, H, W, 3] to parts [B, P, D].
+) -> Embeddings:
+    """Unit embeddings from a network that maps uint8 [B, H, W, 3] to parts [B, P, D].
 
     With `flip`, the raw outputs for the image and its mirror are added first. Each part is then scaled to
     length 1 / sqrt(P), so that all parts weigh the same. The values lie in the order [D, P], as the field's scripts

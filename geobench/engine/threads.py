@@ -1,6 +1,8 @@
-"""Work done ahead on other threads. Pillow and hashlib release the GIL, so threads are enough."""
+"""Using the host well. Work is done ahead on other threads, since Pillow and hashlib release the GIL."""
 
+import ctypes
 import os
+import platform
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -39,3 +41,14 @@ def batched(items: Iterable[_In], size: int) -> Iterator[list[_In]]:
     iterator = iter(items)
     while batch := list(islice(iterator, size)):
         yield batch
+
+
+def keep_freed_memory() -> None:
+    """glibc hands every large activation back to the kernel, and faulting it in again costs a tenth of a pass.
+
+    This cannot be undone, so only geobench's own processes call it.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        libc, trim_threshold, mmap_threshold = ctypes.CDLL(None), -1, -3
+        libc.mallopt(mmap_threshold, 1 << 28)
+        libc.mallopt(trim_threshold, 1 << 30)

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from geobench.api import Curves, GeobenchError, Runtime
 from geobench.engine import distributed
-from geobench.engine.devices import autocast, to_device, tuned_backend
+from geobench.engine.devices import autocast, own_random_state, to_device, tuned_backend
 from geobench.engine.distributed import mean_over_processes, share_batch_norm
 from geobench.engine.files import atomic_write
 from geobench.engine.layers import convolve_linear_layers
@@ -73,7 +73,7 @@ def train(
     steps = range(progress.steps_done, config.epochs * loader.steps_per_epoch)
     saved_at = time.monotonic()
 
-    with tuned_backend(runtime), progress_bar("Training", steps.stop, "step", steps.start) as bar:
+    with own_random_state(), tuned_backend(runtime), progress_bar("Training", steps.stop, "step", steps.start) as bar:
         for step, batch in zip(steps, loader.batches(steps), strict=True):
             torch.manual_seed(
                 int(np.random.SeedSequence([runtime.seed, step, distributed.rank()]).generate_state(1)[0])

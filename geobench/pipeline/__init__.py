@@ -1,1 +1,1 @@
-"""The stages of a run: plan, list the data, fit, embed, evaluate, record."""
+"""The stages of a run: lay the settings, list the data, plan, fit, evaluate, record."""

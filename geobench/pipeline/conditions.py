@@ -1,55 +1,94 @@
 """Test conditions: the clean one, and one for each `--perturb`."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 
-from geobench.api import GeobenchError, LabelNoise, Perturbation, Sample
+import numpy as np
+
+from geobench.api import GeobenchError, LabelNoise, Perturbation, Role, Sample, Split
+from geobench.api.config import as_typed, parse_settings, split_commas
 from geobench.api.errors import unknown_name
-from geobench.api.perturbation import Role
-from geobench.pipeline.settings import as_typed, parse_settings
-from geobench.protocols.scores import CLEAN
-from geobench.registry import installed
-from geobench.results.keys import code_digest, config_digest, digest
-from geobench.results.record import ConditionInfo
+from geobench.identity import StateWriter, code_of, digest, library_versions, public_settings
+from geobench.registry import installed, registered_name
+from geobench.results.record import CLEAN, ConditionInfo
+
+ConditionName = str | type[Perturbation] | Perturbation
 
 
 @dataclass(frozen=True)
 class Condition:
     name: str
-    key: str
     perturbation: Perturbation | None = None
+    text: str = ""
+    """How to ask for it again. Unlike the name, it holds the paths of files."""
 
     @property
     def label_noise(self) -> LabelNoise | None:
         return self.perturbation if isinstance(self.perturbation, LabelNoise) else None
 
+    @cached_property
+    def code(self) -> str:
+        """Code that was not released is also known by what it makes of one input, since it may read any file."""
+        assert self.perturbation is not None
+        code, changed = code_of(type(self.perturbation), "geobench.engine.images"), None
+        if code.is_released:
+            return code.label
+        with suppress(Exception):  # it may need real data
+            changed = StateWriter()(try_perturbation(self.perturbation, seed=0)[1])
+        return "+".join([*code.label.split("+")[:-1], digest(code.unreleased, changed)[:8]])
+
+    @cached_property
+    def key(self) -> str:
+        return digest(self.name, self.code, library_versions())[:16] if self.perturbation else CLEAN
+
     def touches(self, sample: Sample, role: Role) -> bool:
         change = self.perturbation
         return change is not None and role in change.roles and sample.view in change.views
 
+    def applies_to(self, split: Split) -> bool:
+        roles: dict[Role, Sequence[Sample]] = {"query": split.queries, "gallery": split.gallery}
+        return any(self.touches(sample, role) for role, samples in roles.items() for sample in samples)
+
     def info(self) -> ConditionInfo:
         assert self.perturbation is not None
-        change, kind = self.perturbation, self.name.partition(":")[0]
-        settings = change.config.model_dump(mode="json")
-        return ConditionInfo(perturbation=kind, settings=settings, series=change.series(kind), severity=change.severity)
+        change, kind = self.perturbation, self.name.partition(":")[0].partition("#")[0]
+        return ConditionInfo(
+            perturbation=kind,
+            settings=public_settings(change.config),
+            series=change.series(kind),
+            severity=change.severity,
+            displacement=change.displacement(),
+            code=self.code,
+        )
 
 
-CLEAN_CONDITION = Condition(CLEAN, CLEAN)
+CLEAN_CONDITION = Condition(CLEAN)
 
 
-def parse_conditions(texts: Iterable[str]) -> list[Condition]:
-    """The clean condition, then each distinct NAME[:KEY=VALUE,...], with suites written out."""
-    suites = _suites()
-    written_out = (member for text in texts for member in suites.get(text.strip().lower(), [text]))
-    conditions = [CLEAN_CONDITION, *(_parse_condition(text) for text in written_out if text != CLEAN)]
+def try_perturbation(perturbation: Perturbation, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """A generated input, and what becomes of it."""
+    rng, generator = np.random.default_rng(seed), np.random.RandomState(0)
+    if isinstance(perturbation, LabelNoise):
+        labels = generator.rand(200, 5) < 0.4
+        return labels, np.asarray(perturbation.corrupt(labels.copy(), rng))
+    image = generator.randint(256, size=(20, 24, 3)).astype(np.uint8).repeat(4, axis=0).repeat(4, axis=1)
+    return image, np.asarray(perturbation.apply(image.copy(), rng))
+
+
+def parse_conditions(asked: ConditionName | Iterable[ConditionName]) -> list[Condition]:
+    """The clean condition, then each distinct one. A text is a suite's name, or NAME[:KEY=VALUE,...]."""
+    each = [asked] if isinstance(asked, str | type | Perturbation) else asked
+    conditions = [CLEAN_CONDITION, *(condition for one in each if one != CLEAN for condition in _parse(one))]
     return list({condition.name: condition for condition in conditions}.values())
 
 
 def complete_suites(names: Collection[str]) -> dict[str, list[str]]:
     """The conditions of each suite that has all of them among `names`, however they were asked for."""
     kinds = {name.partition(":")[0] for name in names}
-    candidates = [name for name, texts in _suites().items() if {text.partition(":")[0] for text in texts} <= kinds]
-    members = {name: [condition.name for condition in parse_conditions([name])[1:]] for name in candidates}
+    candidates = {name: texts for name, texts in _suites().items() if {t.partition(":")[0] for t in texts} <= kinds}
+    members = {name: [_from_text(text).name for text in texts] for name, texts in candidates.items()}
     return {name: own for name, own in members.items() if own and set(own) <= set(names)}
 
 
@@ -57,20 +96,49 @@ def _suites() -> dict[str, Sequence[str]]:
     return {spec.name: spec.target for spec in installed().specs("suite") if isinstance(spec.target, list | tuple)}
 
 
-def _parse_condition(text: str) -> Condition:
+def _parse(asked: ConditionName) -> Iterator[Condition]:
+    if isinstance(asked, Perturbation):
+        yield _from_instance(asked)
+        return
+    text = registered_name("perturbation", asked).strip()
+    name, colon, _ = (part.strip() for part in text.partition(":"))
+    if suite := next((known for known in _suites() if known.lower() == name.lower()), None):
+        installed().refuse_namesake(installed().find("suite", suite))
+        if colon:
+            raise GeobenchError(f"The suite {name} takes no settings. `geobench describe {name}` lists its conditions.")
+    yield from map(_from_text, _suites()[suite] if suite else [text])
+
+
+def _from_text(text: str) -> Condition:
     name, _, pairs = (part.strip() for part in text.partition(":"))
-    if name in _suites():
-        raise GeobenchError(f"The suite {name} takes no settings. `geobench describe {name}` lists its conditions.")
     if name not in (known := [spec.name for spec in installed().specs("perturbation")]):
         raise unknown_name("perturbation", name, [*known, *_suites()])
-    kind = installed().find("perturbation", name).load(Perturbation)  # type: ignore[type-abstract]
-    config = kind.configure(parse_settings(filter(None, pairs.split(","))), name)
-    # One spelling for each condition, however it was typed: every number, and other settings where not default.
-    not_default = config.model_dump(exclude_defaults=True)
+    kind = installed().find("perturbation", name).load(Perturbation)
+    perturbation = kind(kind.configure(parse_settings(split_commas(pairs)), name))
+    return Condition(_label(name, perturbation), perturbation, text)
+
+
+def _from_instance(perturbation: Perturbation) -> Condition:
+    """What it holds beyond its settings gets a digest in its name."""
+    kind, write = type(perturbation), StateWriter()
+    name = registered_name("perturbation", kind)
+    if not hasattr(perturbation, "config"):
+        perturbation.config = kind.configure({}, name)
+    label, state = _label(name, perturbation), write(perturbation)
+    with suppress(Exception):  # its constructor may take other arguments
+        if write(kind(perturbation.config)) == state:
+            pairs = (f"{key}={as_typed(value)}" for key, value in perturbation.config.model_dump(mode="json").items())
+            return Condition(label, perturbation, f"{name}:{','.join(pairs)}")
+    return Condition(f"{label}#{digest(state)[:12]}", perturbation)
+
+
+def _label(name: str, perturbation: Perturbation) -> str:
+    """One spelling for each condition, however it was typed: every number, and other settings where not default."""
+    dumped = perturbation.config.model_dump(mode="json")
+    not_default = perturbation.config.model_dump(exclude_defaults=True)
     shown = [
         f"{key}={value:.12g}" if type(value) in (int, float) else f"{key}={as_typed(value)}"
-        for key, value in config.model_dump(mode="json").items()
-        if type(value) in (int, float) or key in not_default
+        for key, value in public_settings(perturbation.config).items()
+        if type(value) in (int, float) or key in not_default or value != dumped[key]
     ]
-    label = f"{name}:{','.join(shown)}" if shown else name
-    return Condition(label, digest(name, config_digest(config), code_digest(kind)), kind(config))
+    return f"{name}:{','.join(shown)}" if shown else name

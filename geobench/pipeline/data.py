@@ -1,125 +1,330 @@
-"""A task's samples: listed and fingerprinted."""
+"""A task's samples: found on disk, fingerprinted, set against the official release, and checked for leaks."""
 
+import hashlib
 import logging
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
-from geobench.api import Dataset, GeobenchError, Sample, Split
-from geobench.pipeline.distractors import distractors_for, list_distractors
-from geobench.pipeline.release import differences_from
-from geobench.pipeline.roots import find_root
-from geobench.registry import installed
-from geobench.results.file_index import FileFacts, inspect_files
-from geobench.results.keys import code_digest, digest
+from geobench.api import Dataset, GeobenchError, Protocol, Role, Sample, Split, images_below, subfolders
+from geobench.api.dataset import distractor_mask
+from geobench.engine.files import SourceFile
+from geobench.engine.images import PerturbedSample
+from geobench.identity import StateWriter, digest
+from geobench.pipeline.conditions import CLEAN_CONDITION, Condition
+from geobench.results.cache import FileFacts, inspect_files
+from geobench.results.checkpoints import HashedSet, TrainedOn
 from geobench.results.record import SplitInfo
-from geobench.tasks import Task
+from geobench.tasks import Release, Task
 
 log = logging.getLogger(__name__)
 
+_MOST_WRAPPING_FOLDERS = 3
+_FIRST_RELEASE = "v1"
+
 
 @dataclass(frozen=True)
-class Listing:
-    """Samples, with what identifies their pixels."""
-
+class FingerprintedSamples:
     samples: Sequence[Sample]
     contents: list[str]
-    """For each sample, a text that is equal for equal pictures, wherever they lie."""
+    """For each sample, a text that is equal for equal pixels, wherever they lie."""
     drawing_code: str
-    """Digest of the code that draws the rendered samples."""
+    """Of the code that draws the rendered samples, unless that is the first version of a built-in."""
     fingerprint: str
-    differences: list[str]
+    differences: Sequence[str] = ()
+    """From the official release."""
+
+
+class _Drawn(NamedTuple):
+    renderer: object
+    state: str
+    files: list[SourceFile]
+    code: str
+
+
+class ImageIndex:
+    """Knows what each sample shows, without decoding it."""
+
+    def __init__(self, database: Path | None = None, priors: Sequence[str] = (), remember: bool = True) -> None:
+        self._database, self._priors, self._remember = database, priors, remember
+        self._write, self._renderers = StateWriter(), {id(None): _Drawn(None, "None", [], "")}
+        self._first_drawn: dict[str, str] = {}
+        self.facts: dict[Path, FileFacts] = {}
+
+    def inspect(self, samples: Iterable[Sample]) -> None:
+        if new := [sample.path for sample in samples if sample.path and sample.path not in self.facts]:
+            self.facts |= inspect_files(new, self._database, self._remember)
+
+    def _drawn(self, sample: Sample) -> _Drawn:
+        if id(sample.render) not in self._renderers:
+            state = self._write(sample.render)
+            code = " ".join(label for label in self._write.code_labels() if label != _FIRST_RELEASE)
+            self._renderers[id(sample.render)] = _Drawn(sample.render, state, self._write.files, code)
+        return self._renderers[id(sample.render)]
+
+    def _content(self, sample: Sample) -> str:
+        file = self.facts[sample.path].source.digest if sample.path else ""
+        return f"{file} {self._drawn(sample).state} {sample.ignore_exif}"
+
+    def fingerprint(self, samples: Sequence[Sample]) -> FingerprintedSamples:
+        self.inspect(samples)
+        contents, drawing_code = [*map(self._content, samples)], []
+        for code, sample in {self._drawn(sample).code: sample for sample in reversed(samples)}.items():
+            if code:  # other code than ours may read any file, so one of its drawings counts too
+                drawing_code.append(digest(code, self._write(PerturbedSample(sample).read(None)))[:8])
+                self._first_drawn.setdefault(code, drawing_code[-1])
+        facts = [(s.id, s.view, s.place, s.coordinates, *s.labels, *sorted(s.priors.items())) for s in samples]
+        return FingerprintedSamples(samples, contents, " ".join(sorted(drawing_code)), digest(facts, contents))
+
+    def images(
+        self, samples: Sequence[Sample], condition: Condition = CLEAN_CONDITION, role: Role = "query"
+    ) -> list[PerturbedSample]:
+        self.inspect(samples)
+        images = []
+        for sample in samples:
+            applied = condition if condition.touches(sample, role) else CLEAN_CONDITION
+            content, drawn = self._content(sample), self._drawn(sample)
+            priors = {name: sample.priors[name] for name in self._priors if name in sample.priors}
+            shown = (
+                f"{content}\n{self._first_drawn.get(drawn.code, drawn.code)}\n{applied.key}\n{sample.view}\n{priors}"
+            )
+            key = hashlib.sha256(shown.encode()).hexdigest()[:32]
+            files = [self.facts[sample.path].source, *drawn.files] if sample.path else drawn.files
+            images.append(PerturbedSample(sample, applied.perturbation, content, key, files, priors))
+        return images
 
 
 @dataclass(frozen=True)
-class ListedSplit:
-    queries: Listing
-    gallery: Listing
-    multi_query: bool
+class FingerprintedSplit:
+    split: Split
+    queries: FingerprintedSamples
+    gallery: FingerprintedSamples
 
-    @property
+    @cached_property
     def fingerprint(self) -> str:
-        return digest(self.queries.fingerprint, self.gallery.fingerprint)
+        relevance = {query: {name: float(g) for name, g in own.items()} for query, own in self.split.relevance.items()}
+        ignored = {query: sorted(own) for query, own in self.split.ignored.items()}
+        answers = [relevance, ignored] if relevance or ignored else []
+        return digest(self.queries.fingerprint, self.gallery.fingerprint, *answers)
 
     @property
     def key(self) -> str:
-        return digest(self.fingerprint, self.queries.drawing_code, self.gallery.drawing_code, self.multi_query)
+        return digest(self.fingerprint, self.queries.drawing_code, self.gallery.drawing_code)
 
-    def info(self) -> SplitInfo:
-        asked = {sample.place for sample in self.queries.samples}
+    def info(self, queries: int, units: int) -> SplitInfo:
+        gallery, asked = self.split.gallery, self.split.queries[0]
         return SplitInfo(
             fingerprint=self.fingerprint,
-            places=len(asked),
-            queries=len(asked if self.multi_query else self.queries.samples),
-            gallery=len(self.gallery.samples),
-            distractors=sum(sample.place not in asked for sample in self.gallery.samples),
+            places=units,
+            queries=queries,
+            gallery=len(gallery),
+            distractors=int(distractor_mask(self.split.answers(), len(gallery)).sum()) if gallery else 0,
+            views=(asked.view, gallery[0].view if gallery else ""),
         )
 
 
-@dataclass(frozen=True)
 class TaskData:
-    synthetic: bool
-    composed: bool
-    labels: Sequence[str]
-    train: Listing | None
-    splits: dict[str, ListedSplit]
+    """The splits that a run is scored on and, once asked for, the training samples."""
+
+    def __init__(
+        self,
+        task: Task,
+        protocol: type[Protocol],
+        index: ImageIndex,
+        folder: Path | None = None,
+        distractors: Path | None = None,
+        validation: bool = False,
+    ) -> None:
+        self.task, self.index, self.dataset = task, index, open_dataset(task, folder)
+        splits = splits_of(self.dataset, validation)
+        parts = parts_of(splits, protocol)
+        self._require(parts)
+        extra = _list_distractors(distractors, self.dataset.distractor_view) if distractors else []
+        index.inspect(sample for samples in (*parts.values(), extra) for sample in samples)
+        self.splits = {name: self._fingerprinted(name, split, extra) for name, split in splits.items()}
+        if extra and not any(s.view == extra[0].view for split in splits.values() for s in split.gallery[:1]):
+            raise GeobenchError(f"{task.name} has no gallery of {extra[0].view} images for --distractors to join.")
+
+    def _require(self, parts: dict[str, Sequence[Sample]]) -> None:
+        if empty := [name for name, samples in parts.items() if not samples]:
+            dataset = self.dataset
+            raise GeobenchError(f"There are no images for {', '.join(empty)} in {dataset.root}. {dataset.how_to_get}")
+
+    def _part(self, name: str, samples: Sequence[Sample], added: Sequence[Sample] = ()) -> FingerprintedSamples:
+        fingerprinted = self.index.fingerprint([*samples, *added])
+        differences = [*differences_from(self.task.release, name, samples, self.index.facts)]
+        return replace(
+            fingerprinted, differences=differences + [f"{name}: {len(added):,} extra distractors"] * bool(added)
+        )
+
+    def _fingerprinted(self, name: str, split: Split, extra: list[Sample]) -> FingerprintedSplit:
+        gallery = self._part(f"{name}_gallery", split.gallery, _new_distractors(split.gallery, extra, self.index.facts))
+        return FingerprintedSplit(
+            replace(split, gallery=gallery.samples), self._part(f"{name}_queries", split.queries), gallery
+        )
+
+    def require_touched_by(self, condition: Condition) -> None:
+        if (change := condition.perturbation) and not any(
+            condition.applies_to(own.split) for own in self.splits.values()
+        ):
+            views = sorted({sample.view for part in self.tested for sample in part.samples})
+            raise GeobenchError(
+                f"{condition.name} touches no image of {self.task.name}. It takes the views {', '.join(change.views)} "
+                f"in the roles {', '.join(change.roles)}, and the task's views are {', '.join(views)}."
+            )
+
+    @cached_property
+    def train(self) -> FingerprintedSamples:
+        self._require({"train": (samples := self.dataset.train())})
+        return self._part("train", samples)
+
+    @cached_property
+    def labels(self) -> list[str]:
+        return list(self.dataset.labels())
+
+    @property
+    def tested(self) -> list[FingerprintedSamples]:
+        return [part for split in self.splits.values() for part in (split.queries, split.gallery)]
 
     @property
     def fingerprint(self) -> str:
         return digest({name: split.fingerprint for name, split in self.splits.items()})
 
-    @property
-    def test_differences(self) -> list[str]:
-        return [
-            text for split in self.splits.values() for text in split.queries.differences + split.gallery.differences
-        ]
+    @cached_property
+    def trained_on(self) -> TrainedOn:
+        return trained_on(self.task.dataset, self.train)
+
+    def leaks(self, trained: TrainedOn) -> list[str]:
+        queries = [split.queries for split in self.splits.values()]
+        places, images = overlap(trained, self.task.dataset, queries)
+        found = {"test places are training places too": places, "test images are copies of training images": images}
+        return [f"{len(names):,} {what}, such as {names[0]}" for what, names in found.items() if names]
+
+
+def trained_on(dataset: str, train: FingerprintedSamples) -> TrainedOn:
+    places, images = (sample.place for sample in train.samples), map(picture_of, train.contents)
+    return TrainedOn(dataset=dataset, places=HashedSet.of(places), images=HashedSet.of(images))
+
+
+def picture_of(content: str) -> str:
+    """The same whether or not a dataset turns it upright."""
+    return content.rpartition(" ")[0]
+
+
+def overlap(trained: TrainedOn, dataset: str, queries: Sequence[FingerprintedSamples]) -> tuple[list[str], list[str]]:
+    """The places and the images of the queries that training has shown. A place's name holds within one dataset."""
+    pictures = [
+        (s, picture_of(content)) for part in queries for s, content in zip(part.samples, part.contents, strict=True)
+    ]
+    copied = HashedSet(trained.images).among(picture for _, picture in pictures)
+    # A photo that is a place of its own is known by its pixels, since cameras give many files one name.
+    named = (sample.place for sample, _ in pictures if dataset == trained.dataset and sample.place != sample.id)
+    return sorted(HashedSet(trained.places).among(named)), sorted(
+        {s.id for s, picture in pictures if picture in copied}
+    )
 
 
 def open_dataset(task: Task, folder: Path | None) -> Dataset:
-    kind = installed().find("dataset", task.dataset).load(Dataset)  # type: ignore[type-abstract]
-    return kind(kind.configure(task.options, task.dataset), find_root(task, kind, folder))
+    kind = task.dataset_type()
+    return kind(kind.configure(task.options, task.dataset), _find_root(task, kind, folder))
 
 
-def parts_of(splits: dict[str, Split]) -> dict[str, Sequence[Sample]]:
+def splits_of(dataset: Dataset, validation: bool) -> dict[str, Split]:
+    splits = {f"val_{name}": split for name, split in dataset.validation().items()} if validation else dataset.test()
+    if not splits:
+        raise GeobenchError(
+            f"The dataset {type(dataset).__name__} has no {'validation' if validation else 'test'} split."
+        )
+    return splits
+
+
+def parts_of(splits: dict[str, Split], protocol: type[Protocol]) -> dict[str, Sequence[Sample]]:
     queries = {f"{name}_queries": split.queries for name, split in splits.items()}
-    return queries | {f"{name}_gallery": split.gallery for name, split in splits.items()}
+    return queries | {f"{name}_gallery": s.gallery for name, s in splits.items() if protocol.uses_gallery or s.gallery}
 
 
-def list_data(task: Task, folder: Path | None, distractors: Path | None, with_training: bool, index: Path) -> TaskData:
-    dataset = open_dataset(task, folder)
-    kind, splits = type(dataset), dataset.test()
-    parts = parts_of(splits)
-    if with_training:
-        parts["train"] = dataset.train()
-    optional = {f"{name}_gallery" for name in splits if task.has_labels}
-    if empty := [name for name, samples in parts.items() if not samples and name not in optional]:
-        raise GeobenchError(f"There are no images for {', '.join(empty)} in {dataset.root}. {kind.how_to_get}")
-    asked = {sample.place for split in splits.values() for sample in split.queries}
-    if leaked := sorted(asked.intersection(sample.place for sample in parts.get("train", ()))):
-        log.warning("%d places, such as %s, are in both training and the test queries.", len(leaked), leaked[0])
-    extra = list_distractors(distractors) if distractors else []
-    paths = (sample.path for samples in (*parts.values(), extra) for sample in samples if sample.path)
-    facts = inspect_files(paths, index)
-    listings = {}
-    for name, samples in parts.items():
-        differences = [*differences_from(task.release, name, samples, facts)]
-        if name.endswith("_gallery") and (added := distractors_for(samples, extra, facts)):
-            samples = [*samples, *added]
-            differences.append(f"{name}: {len(added):,} extra distractors")
-        listings[name] = make_listing(samples, facts, differences)
-    multi_query = task.protocol == "multi_query"
-    listed = {
-        name: ListedSplit(listings[f"{name}_queries"], listings[f"{name}_gallery"], multi_query) for name in splits
-    }
-    return TaskData(kind.synthetic, kind.composed, list(dataset.labels()), listings.get("train"), listed)
+class NoDataGiven(GeobenchError):
+    """As opposed to a wrong folder."""
 
 
-def content_of(sample: Sample, facts: dict[Path, FileFacts]) -> str:
-    return f"{facts[sample.path].digest if sample.path else ''} {sample.render!r} {sample.ignore_exif}"
+def _find_root(task: Task, kind: type[Dataset], given: Path | None) -> Path:
+    if not kind.folders:
+        return given or Path()
+    start = given or (Path(home).expanduser() if (home := os.environ.get("GEOBENCH_DATA")) else None)
+    if start is None:
+        problem = f"The task {task.name} needs data, and neither --data nor GEOBENCH_DATA is set."
+    elif start.is_file() and kind.reads_table:
+        return start.absolute()
+    elif not start.is_dir():
+        problem = f"The data folder {start} does not exist, or is a file."
+    elif root := _look_inside(start.absolute(), kind, may_guess=given is not None):
+        return root
+    else:
+        problem = f"{start} does not hold the data of {task.name}."
+    raise (GeobenchError if given else NoDataGiven)(
+        f"{problem}\n{kind.how_to_get}\nThen pass --data FOLDER, or put it at $GEOBENCH_DATA/{kind.folders[0]}."
+    )
 
 
-def make_listing(samples: Sequence[Sample], facts: dict[Path, FileFacts], differences: Iterable[str] = ()) -> Listing:
-    contents = [content_of(sample, facts) for sample in samples]
-    drawing_code = sorted(map(code_digest, {type(sample.render) for sample in samples if sample.render}))
-    labels = [(sample.id, sample.view, sample.place, sample.coordinates, *sample.labels) for sample in samples]
-    return Listing(samples, contents, digest(*drawing_code), digest(labels, contents), [*differences])
+def _look_inside(folder: Path, kind: type[Dataset], may_guess: bool) -> Path | None:
+    """Go down through folders that have the dataset's name or, once it is clear what is meant, stand alone."""
+    names = [name.lower() for name in kind.folders]
+    for _ in range(_MOST_WRAPPING_FOLDERS + 1):
+        children = subfolders(folder)
+        named = [child for child in children if child.name.lower() in names]
+        if (may_guess or not named) and kind.recognises(folder):
+            return folder
+        candidates = named or (children if may_guess else [])
+        if len(named) > 1:
+            raise GeobenchError(f"Both {named[0]} and {named[1]} could be the data. Choose one with --data.")
+        if len(candidates) != 1:
+            break
+        folder, may_guess = candidates[0], True
+    return None
+
+
+def _list_distractors(folder: Path, view: str) -> list[Sample]:
+    """Each is a place of its own, whatever its folder is called."""
+    files = [*images_below(folder)] if folder.is_dir() else []
+    if not files:
+        raise GeobenchError(f"There are no images in the distractor folder {folder}.")
+    names = (f"distractors/{file.relative_to(folder).as_posix()}" for file in files)
+    return [Sample(name, view, name, file, ignore_exif=True) for name, file in zip(names, files, strict=True)]
+
+
+def _new_distractors(gallery: Sequence[Sample], extra: list[Sample], facts: dict[Path, FileFacts]) -> list[Sample]:
+    """Those of the gallery's view that it does not hold yet. A true match's copy would tie with it and outrank it."""
+    if not extra or not gallery or extra[0].view != gallery[0].view:
+        return []
+    held = {facts[sample.path].source.digest for sample in gallery if sample.path}
+    new = [sample for sample in extra if sample.path and facts[sample.path].source.digest not in held]
+    if len(new) < len(extra):
+        log.info("%d extra distractors are copies of gallery files, and are not added again.", len(extra) - len(new))
+    return new
+
+
+def names_digest(ids: Iterable[str]) -> str:
+    return digest(sorted(ids))[:16]
+
+
+def differences_from(
+    release: Release | None, part: str, samples: Sequence[Sample], facts: dict[Path, FileFacts]
+) -> Iterator[str]:
+    if release is None:
+        return
+    if official := release.parts.get(part):
+        if len(samples) != official.images:
+            yield f"{part}: {len(samples):,} images, not {official.images:,}"
+        elif official.names and names_digest(sample.id for sample in samples) != official.names:
+            yield f"{part}: other file names"
+        elif official.places and names_digest(sample.place for sample in samples) != official.places:
+            yield f"{part}: other places"
+    files = [facts[path] for path in dict.fromkeys(sample.path for sample in samples) if path in facts]
+    sizes = release.image_sizes
+    if sizes and (odd := [file for file in files if (file.width, file.height) not in sizes]):
+        yield f"{part}: {len(odd):,} files are not {' or '.join(f'{width} x {height}' for width, height in sizes)} px"
+    if release.image_format and (odd := [file for file in files if file.format != release.image_format]):
+        yield f"{part}: {len(odd):,} files are {odd[0].format} copies, not the released {release.image_format}"

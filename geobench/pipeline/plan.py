@@ -1,35 +1,267 @@
-"""What a run is to do."""
+"""What a run is to do, and how much of that has been done before."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import nullcontext
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
+from typing import Any, NamedTuple
 
-from geobench.api import Classifier, GeobenchError
-from geobench.pipeline.conditions import Condition
-from geobench.pipeline.recipes import Recipe
+from tabulate import tabulate
+
+from geobench.api import GeobenchError, Method
+from geobench.api.config import as_typed
+from geobench.engine.devices import hardware_name
+from geobench.identity import digest
+from geobench.pipeline.conditions import CLEAN_CONDITION, Condition
+from geobench.pipeline.data import FingerprintedSplit, ImageIndex, NoDataGiven, TaskData
+from geobench.pipeline.fitting import Fit
+from geobench.pipeline.hidden_inputs import HiddenInputs
+from geobench.pipeline.model import model_key
+from geobench.pipeline.settings import USER, Recipe, Setting, imposed_settings
+from geobench.registry import installed
+from geobench.results.cache import load_cached
 from geobench.results.checkpoints import Checkpoint
+from geobench.results.record import CLEAN, Record
+from geobench.results.scores import describe_protocol
+from geobench.results.store import Sources, Store
 from geobench.tasks import Task
 
+UNKNOWN_TRAINING = (
+    "the checkpoint does not say which places it was trained on, and its training data is not this task's"
+)
 
-@dataclass(frozen=True)
+
+class DryRun(NamedTuple):
+    name: str
+    task: str
+    device: str
+    precision: str
+    settings: dict[str, Setting]
+    """The dataset's are `task.KEY`."""
+    steps: int | None
+    """Of one training. None if the method does not count any, or the data is not at hand."""
+    cached: dict[str, str]
+    """For each stage, what the output folder holds."""
+    notes: list[str]
+
+    def text(self) -> str:
+        settings = [(key, as_typed(setting.value), setting.source) for key, setting in self.settings.items()]
+        steps = "not counted" if self.steps is None else f"{self.steps:,}"
+        sections = [
+            f"{self.name} on {self.task}, with {self.device} in {self.precision}. Nothing has been run.",
+            tabulate(settings, ["setting", "value", "from"], disable_numparse=True) if settings else "",
+            f"Training steps: {steps}",
+            tabulate(self.cached.items(), ["stage", "cached"], disable_numparse=True) if self.cached else "",
+            "\n".join(self.notes),
+        ]
+        return "\n\n".join(filter(None, sections))
+
+    def as_json(self) -> dict[str, Any]:
+        settings = {key: {"value": own.value, "source": own.source} for key, own in self.settings.items()}
+        return self._asdict() | {"settings": settings}
+
+
 class Plan:
-    task: Task
-    data_folder: Path | None
-    distractor_folder: Path | None
-    recipe: Recipe
-    checkpoint: Checkpoint | None
-    conditions: list[Condition]
+    def __init__(
+        self,
+        task: Task,
+        recipe: Recipe,
+        conditions: list[Condition],
+        given: Checkpoint | None,
+        sources: Sources,
+        store: Store,
+        validation: bool = False,
+        force: bool = False,
+        dry: bool = False,
+    ) -> None:
+        self.task, self.conditions, self.given, self.sources, self.store = task, conditions, given, sources, store
+        self.validation, self._force, self._dry, self._laid = validation, force, dry, recipe
+        self.protocol, self.protocol_info = describe_protocol(task.protocol, task.rank_by)
+        self._refuse_misfits()
+        with (
+            nullcontext()
+            if recipe.code.is_released
+            else installed().importing(installed().find("method", recipe.name).plugin)
+        ):
+            self.method = recipe.build()  # unfitted, for what it declares
+        self.trains = given is None and self.method.trains
 
-    def __post_init__(self) -> None:
-        classifies = issubclass(self.recipe.method_type, Classifier)
-        if classifies != self.task.has_labels:
-            kinds = ("a classifier", "retrieval") if classifies else ("a retrieval method", "multi-label")
+    def _refuse_misfits(self) -> None:
+        kind, name, task = self._laid.method_type, self._laid.name, self.task
+        if not (usable := set(kind.abilities) & set(self.protocol.needs)):
             raise GeobenchError(
-                f"{self.recipe.name} is {kinds[0]}, but {self.task.name} is a {kinds[1]} task. "
-                "Choose another from `geobench list tasks`."
+                f"{name} is {kind.described_as}, but {task.name} is a {task.protocol} task, which needs a method that "
+                f"can {' or '.join(self.protocol.needs)}. Choose another from `geobench list tasks`."
             )
-        if classifies and self.distractor_folder:
-            raise GeobenchError(f"{self.task.name} has no gallery for --distractors to join.")
-        noisy = [condition.name for condition in self.conditions if condition.label_noise]
-        if noisy and (self.checkpoint or not classifies):
-            reason = "a checkpoint is already trained" if classifies else f"{self.task.name} has none"
-            raise GeobenchError(f"{noisy[0]} changes training labels, but {reason}.")
+        if unwritten := [own for own in usable if getattr(kind, own, None) is getattr(Method, own, None)]:
+            raise GeobenchError(f"{name} has the ability {unwritten[0]!r}, but no function of that name.")
+        if self.sources.distractors and not self.protocol.uses_gallery:
+            raise GeobenchError(f"{task.name} has no gallery for --distractors to join.")
+        for noisy in (condition.name for condition in self.conditions if condition.label_noise):
+            if self.given or not self.protocol.takes_label_noise:
+                reason = (
+                    "a checkpoint is already trained" if self.protocol.takes_label_noise else f"{task.name} has none"
+                )
+                raise GeobenchError(f"{noisy} changes training labels, but {reason}.")
+
+    def opening_lines(self) -> Iterator[str]:
+        recipe, runtime = self._laid, self._laid.runtime
+        device = f"{runtime.device} ({hardware_name(runtime.device)})"
+        yield f"{recipe.label} on {self.task.name}, with {device} in {runtime.precision}."
+        yield from imposed_settings(recipe)
+        unlimited = self.task.budget.settings.keys() - type(recipe.config).model_fields.keys()
+        if unlimited and self.trains and recipe.code.version is None and recipe.method_type.budget_settings is None:
+            yield (
+                f"The budget's {', '.join(sorted(unlimited))} cannot limit {recipe.name}, which has no such setting. "
+                "If it calls them otherwise, say so in its `budget_settings`."
+            )
+
+    @cached_property
+    def data(self) -> TaskData:
+        index = ImageIndex(self.store.file_index, self.task.priors, remember=not self._dry)
+        data = TaskData(
+            self.task, type(self.protocol), index, self.sources.data, self.sources.distractors, self.validation
+        )
+        for condition in self.conditions:
+            if not condition.label_noise:
+                data.require_touched_by(condition)
+        if self.given and (known := self.given.metadata.labels) and set(known) != set(data.labels):
+            raise GeobenchError(f"The checkpoint knows the labels {known}, but the task has {data.labels}.")
+        return data
+
+    @cached_property
+    def inputs(self) -> HiddenInputs:
+        return HiddenInputs(self._laid, self.store)
+
+    @cached_property
+    def recipe(self) -> Recipe:
+        return replace(self._laid, revision=self.inputs.revision)
+
+    @cached_property
+    def fits(self) -> dict[str, Fit]:
+        """By condition: the clean one's, and one for each label noise. None with a given checkpoint."""
+        own = [] if self.given else [c for c in self.conditions if c.label_noise or c is CLEAN_CONDITION]
+        return {c.name: Fit(self.recipe, self.protocol, self.data, self.store, self.trains, c) for c in own}
+
+    @cached_property
+    def leaks(self) -> list[str]:
+        """How the training data of the weights overlaps the data that they are scored on."""
+        if self.trains:
+            return self.data.leaks(self.data.trained_on)
+        if not self.given or not (training := self.given.metadata.training):
+            return []
+        if trained_on := self.given.metadata.trained_on:
+            return self.data.leaks(trained_on)
+        # Format 1 kept only a fingerprint.
+        is_official = self.task.release and not (training.differences or self.task.changed)
+        if training.task != self.task.training_name or is_official:
+            return []
+        try:
+            is_same = self.data.train.fingerprint == training.fingerprint
+        except GeobenchError:
+            is_same = False
+        return self.data.leaks(self.data.trained_on) if is_same else [UNKNOWN_TRAINING]
+
+    @cached_property
+    def run_id(self) -> str:
+        return digest(
+            self.task.model_dump(mode="json", include={"name", "version", "protocol", "release", "changed", "priors"}),
+            self.protocol_info.model_dump(mode="json", include={"code", "main_metrics"}),
+            self.recipe.label,
+            self.given.metadata.model_dump(mode="json") if self.given else self.fits[CLEAN].key,
+            self.recipe.identity("embed"),
+            self.recipe.runtime.seed,
+            {name: split.key for name, split in self.data.splits.items()},
+            sorted(condition.key for condition in self.conditions),
+        )[:12]
+
+    @cached_property
+    def why_from_scratch(self) -> str:
+        """Why nothing that is stored may be used, if that is so."""
+        if self._force:
+            return "Everything is computed again, as asked."
+        has_results = self.store.record_path(self.task.name, self.run_id).exists() or (
+            not self.inputs.is_known and self.trains and self.fits[CLEAN].stored()
+        )
+        if has_results and not self.inputs.is_known:
+            return f"The output folder has lost the list of what {self.recipe.name} read, so all is computed again."
+        return ""
+
+    def finished(self) -> Record | None:
+        """The record of this very run, if it and its checkpoints are whole."""
+        if self.why_from_scratch or not (record := self.store.find(self.task.name, self.run_id)):
+            return None
+        stored = {name: fit.stored() for name, fit in self.fits.items()}
+        clean = self.given or stored[CLEAN]
+        return record if clean and all(stored.values()) and clean.metadata.digest == record.weights.digest else None
+
+    def evaluations(self, fitted_under: str) -> Iterator[tuple[str, str, Condition]]:
+        """What one model is scored on: the condition's name, the split, and what is done to the images."""
+        for condition in self.conditions if fitted_under == CLEAN else [CLEAN_CONDITION]:
+            for name, split in self.data.splits.items():
+                if condition is CLEAN_CONDITION or condition.applies_to(split.split):
+                    yield condition.name if fitted_under == CLEAN else fitted_under, name, condition
+
+    def outcomes_path(self, checkpoint: Checkpoint, split: FingerprintedSplit, condition: Condition) -> Path:
+        scoring = (self.task.protocol, self.protocol_info.code, self.task.priors, checkpoint.metadata.calibration)
+        folder = self.store.cache / "outcomes" / model_key(self.recipe, checkpoint.metadata.digest)
+        return folder / f"{digest(split.key, condition.key, scoring)[:16]}.npz"
+
+    def dry_run(self) -> DryRun:
+        recipe, notes = self._laid, [*self.opening_lines()][1:]
+        options = self.task.validated_options()
+        settings = recipe.settings | {
+            f"task.{key}": Setting(
+                value, USER if key in self.task.changed else "task" if key in self.task.options else "dataset"
+            )
+            for key, value in options.items()
+        }
+        try:
+            steps = self.method.training_steps(self.fits[CLEAN].training_data.samples) if self.trains else 0
+            cached = dict(self._cached())
+            notes += [self.inputs.change, self.why_from_scratch, *(f"Leak: {leak}." for leak in self.leaks)]
+        except NoDataGiven as error:
+            steps, cached = None, {}
+            notes.append(f"The steps and the cache depend on the data. {error}")
+        runtime = recipe.runtime
+        return DryRun(
+            recipe.label,
+            self.task.name,
+            runtime.device,
+            runtime.precision,
+            settings,
+            steps,
+            cached,
+            [*filter(None, notes)],
+        )
+
+    def _cached(self) -> Iterator[tuple[str, str]]:
+        record, scored, total = self.finished(), 0, 0
+        for name in self.fits or [CLEAN]:
+            fit = self.fits.get(name)
+            checkpoint = self.given if fit is None else None if self.why_from_scratch else fit.stored()
+            state = str(checkpoint.path) if checkpoint else "no"
+            if fit and not checkpoint and not self.why_from_scratch:
+                state = (
+                    "in part: training resumes" if any(fit.resume_folder.glob("*")) else f"no. {fit.why_again() or ''}"
+                )
+            yield "weights" if name == CLEAN else f"weights under {name}", state.removesuffix(". ")
+            for _, split, condition in self.evaluations(name):
+                total += 1
+                if checkpoint and not self.why_from_scratch:
+                    scored += (
+                        bool(record) or self.outcomes_path(checkpoint, self.data.splits[split], condition).exists()
+                    )
+            if name == CLEAN:
+                yield "clean embeddings", self._cached_embeddings(None if self.why_from_scratch else checkpoint)
+        yield "scores", f"{scored} of {total} splits and conditions"
+        yield "record", str(self.store.record_path(self.task.name, record.id)) if record else "no"
+
+    def _cached_embeddings(self, checkpoint: Checkpoint | None) -> str:
+        wanted, held = {image.key for part in self.data.tested for image in self.data.index.images(part.samples)}, set()
+        if checkpoint:
+            folder = self.store.cache / "descriptors" / model_key(self.recipe, checkpoint.metadata.digest) / CLEAN
+            shards = filter(None, (load_cached(path, "keys") for path in folder.glob("*.npz")))
+            held = {key for shard in shards for key in shard["keys"].astype(str).tolist()}
+        return f"{len(wanted & held):,} of {len(wanted):,} images"

@@ -1,81 +1,187 @@
-"""Takes a plan through every stage to its record."""
+"""Takes a plan through fitting and the task's protocol to its record."""
 
 import logging
+import platform
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from importlib.metadata import version
+from itertools import groupby
 
-from geobench.api import GeobenchError
-from geobench.pipeline.conditions import CLEAN_CONDITION, complete_suites
-from geobench.pipeline.data import TaskData, list_data
-from geobench.pipeline.evaluation import Evaluator, protocol_key
-from geobench.pipeline.fitting import Fit
-from geobench.pipeline.plan import Plan
-from geobench.pipeline.recording import Findings, make_record
-from geobench.pipeline.stopwatch import Stopwatch
-from geobench.protocols.scores import CLEAN
-from geobench.protocols.summary import PROTOCOLS, summarise_run
-from geobench.results.keys import digest
-from geobench.results.record import Record
-from geobench.results.sources import Sources
-from geobench.results.store import Store
+import numpy as np
+
+from geobench.api import GeobenchError, Outcomes
+from geobench.engine.devices import hardware_name
+from geobench.identity import library_versions
+from geobench.pipeline.conditions import Condition, complete_suites
+from geobench.pipeline.model import FeatureCache, FittedModel, Stopwatch, model_key
+from geobench.pipeline.plan import UNKNOWN_TRAINING, Plan
+from geobench.results.cache import clear_stage, load_cached, save_arrays
+from geobench.results.checkpoints import Checkpoint, CheckpointMetadata
+from geobench.results.record import CLEAN, DataInfo, Record, TaskInfo, Throughput, TrainingInfo, WeightsInfo
+from geobench.results.scores import Summary, summarise
+from geobench.tasks import Task
 
 log = logging.getLogger(__name__)
 
 
-def execute(plan: Plan, store: Store) -> Record:
+@dataclass
+class RunResults:
+    checkpoint: Checkpoint
+    metadata: dict[str, CheckpointMetadata] = field(default_factory=dict)
+    """Of the model fitted under each condition that has its own."""
+    outcomes: dict[tuple[str, str], Outcomes] = field(default_factory=dict)
+    """By split and condition."""
+    images_embedded: int = 0
+    throughput: Throughput | None = None
+
+    @property
+    def suspects(self) -> list[tuple[str, str, str, int, int]]:
+        """Condition, photo, label, the value given and the value suggested."""
+        each = ((condition, *suspect) for condition, own in self.metadata.items() for suspect in own.suspects)
+        return [(condition, photo, label, int(given), int(not given)) for condition, photo, label, given in each]
+
+
+def execute(plan: Plan) -> Record:
     """The plan's record: the stored one if this very run has finished before."""
-    stopwatch = Stopwatch()
-    trains = plan.checkpoint is None and plan.recipe.build().trains
+    stopwatch, store = Stopwatch(), plan.store
+    for line in plan.opening_lines():
+        log.info("%s", line)
     with stopwatch.timing("data"):
-        data = list_data(plan.task, plan.data_folder, plan.distractor_folder, trains, store.file_index)
-    run_id = _run_id(plan, data)
+        for leak in plan.leaks:
+            log.warning("This run will not be ranked: %s.", leak)
+        run_id = plan.run_id
     with store.lock(run_id):
-        given = plan.checkpoint.path if plan.checkpoint else None
-        Sources.of(plan.data_folder, plan.distractor_folder, given).save(store, run_id)
-        if finished := store.find(plan.task.name, run_id):
+        store.save_sources(run_id, plan.sources)
+        if finished := plan.finished():
             log.info("This run has finished before; nothing is recomputed.")
             return finished
-        findings = _compute(plan, data, store, stopwatch)
-        record = make_record(run_id, plan, data, findings, store, stopwatch.read())
-        store.save(record, findings.summary.outcomes, findings.suspects)
+        for reason in filter(None, [plan.inputs.change, plan.why_from_scratch]):
+            log.warning("%s", reason)
+        with plan.inputs.watching():
+            results = _compute(plan, stopwatch)
+        with stopwatch.timing("score"):
+            suites = complete_suites([condition.name for condition in plan.conditions])
+            summary = summarise(plan.protocol, plan.protocol_info, results.outcomes, suites)
+        record = _make_record(plan, results, summary, stopwatch)
+        store.save(record, summary.outcomes, results.suspects)
         return record
 
 
-def _run_id(plan: Plan, data: TaskData) -> str:
-    fit = Fit(plan.recipe, plan.task.training_name, data)
-    return digest(
-        plan.task.model_dump(mode="json", include={"name", "version", "protocol", "release", "changed"}),
-        plan.recipe.label,
-        plan.checkpoint.origin.model_dump() if plan.checkpoint else fit.key,
-        plan.recipe.key("embed"),
-        {name: split.key for name, split in data.splits.items()},
-        sorted(condition.key for condition in plan.conditions),
-        protocol_key(),
-    )[:12]
+def _compute(plan: Plan, stopwatch: Stopwatch) -> RunResults:
+    force = bool(plan.why_from_scratch)
+    features = FeatureCache(plan.store.cache, plan.recipe.runtime, force)
 
-
-def _compute(plan: Plan, data: TaskData, store: Store, stopwatch: Stopwatch) -> Findings:
-    with stopwatch.timing("fit"):
-        checkpoint = plan.checkpoint or Fit(plan.recipe, plan.task.training_name, data).checkpoint(store)
-    if (decisions := checkpoint.origin.decisions) and set(decisions.labels) != set(data.labels):
-        raise GeobenchError(
-            f"The checkpoint knows the labels {decisions.labels}, but the task has {list(data.labels)}."
-        )
-    evaluator = Evaluator(plan.recipe, checkpoint, store, stopwatch)
-    outcomes = evaluator.evaluate(
-        data.splits, [condition for condition in plan.conditions if not condition.label_noise]
-    )
-    origins, images_embedded = {CLEAN: checkpoint.origin}, evaluator.embedder.images_embedded
-
-    for condition in (condition for condition in plan.conditions if condition.label_noise):
+    def fitted(condition: str) -> Checkpoint:
         with stopwatch.timing("fit"):
-            noisy = Fit(plan.recipe, plan.task.training_name, data, condition).checkpoint(store)
-        own = Evaluator(plan.recipe, noisy, store, stopwatch)
-        outcomes |= {
-            (split, condition.name): part for (split, _), part in own.evaluate(data.splits, [CLEAN_CONDITION]).items()
-        }
-        origins[condition.name] = noisy.origin
-        images_embedded += own.embedder.images_embedded
+            return plan.given or plan.fits[condition].checkpoint(features, force)
 
-    with stopwatch.timing("score"):
-        suites = complete_suites([condition.name for condition in plan.conditions])
-        summary = summarise_run(PROTOCOLS[plan.task.protocol], outcomes, suites)
-    return Findings(checkpoint, origins, summary, images_embedded, evaluator.embedder.throughput())
+    results = RunResults(fitted(CLEAN))
+    plan.inputs.record_answers(results.checkpoint, not (plan.trains or plan.given), plan.data)
+    for name in plan.fits or [CLEAN]:
+        checkpoint = results.checkpoint if name == CLEAN else fitted(name)
+        model = FittedModel.of(plan.recipe, checkpoint, plan.data.index, plan.store.cache, features, stopwatch)
+        with plan.store.lock(key := model_key(plan.recipe, checkpoint.metadata.digest)), stopwatch.timing("score"):
+            for stage in ("descriptors", "outcomes") if force else ():
+                clear_stage(plan.store.cache, stage, key)
+            for condition, own in groupby(plan.evaluations(name), key=lambda evaluation: evaluation[2]):
+                for title, split, _ in own:
+                    results.outcomes[split, title] = _evaluate(plan, checkpoint, model, split, condition)
+                if condition.perturbation:  # or a sweep would keep a gigabyte for each condition
+                    clear_stage(plan.store.cache, "descriptors", f"{key}/{condition.key}")
+        results.metadata[name] = checkpoint.metadata
+        results.images_embedded += model.images_embedded
+        results.throughput = model.throughput() if name == CLEAN else results.throughput
+    return results
+
+
+def _evaluate(plan: Plan, checkpoint: Checkpoint, model: FittedModel, name: str, condition: Condition) -> Outcomes:
+    split = plan.data.splits[name]
+    if (outcomes := load_cached(path := plan.outcomes_path(checkpoint, split, condition))) is None:
+        model.condition, model.title = condition, f"{name} {condition.name}"
+        outcomes = {key: np.asarray(array) for key, array in plan.protocol.evaluate(model, split.split).items()}
+        if odd := [key for key, array in outcomes.items() if array.dtype.hasobject or "/" in key]:
+            raise GeobenchError(f"The outcome {odd[0]!r} must be an array of numbers or texts, with no / in its name.")
+        outcomes["descriptor_size"] = np.array(model.embedding_size)
+        save_arrays(path, outcomes, compress=True)
+    return outcomes
+
+
+def _make_record(plan: Plan, results: RunResults, summary: Summary, stopwatch: Stopwatch) -> Record:
+    recipe, task, checkpoint = plan.recipe, plan.task, results.checkpoint
+    training, imported = checkpoint.metadata.training, checkpoint.metadata.imported
+    transfer_from = _transfer_from(checkpoint.metadata, task)
+    marks = [
+        *plan.method.marks,
+        recipe.code.version and not recipe.code.is_released and "edited code",
+        imported and f"imported {checkpoint.path.name}",
+        transfer_from and f"transfer from {transfer_from}",
+        training and training.label_noise and f"trained under {training.label_noise}",
+        plan.leaks and ("training places unknown" if plan.leaks == [UNKNOWN_TRAINING] else "trained on test data"),
+    ]
+    conditions = {condition.name: condition.info() for condition in plan.conditions if condition.perturbation}
+    for name in conditions.keys() & results.metadata.keys():
+        conditions[name].training = results.metadata[name].training
+    return Record(
+        id=plan.run_id,
+        name=recipe.label + "".join(f" ({mark})" for mark in marks if mark),
+        created=datetime.now(UTC),
+        method=recipe.info(plan.method, imported is not None),
+        task=TaskInfo(**task.model_dump(include=set(TaskInfo.model_fields)), validation=plan.validation),
+        protocol=plan.protocol_info,
+        data=_data_info(plan, results, None if transfer_from else training),
+        weights=WeightsInfo(
+            digest=checkpoint.metadata.digest,
+            checkpoint=checkpoint.path.name if plan.given else checkpoint.path.relative_to(plan.store.root).as_posix(),
+            parameters=sum(array.size for array in checkpoint.weights.values()) + plan.method.borrowed_parameters,
+            descriptor_size=int(next(iter(results.outcomes.values()))["descriptor_size"]),
+            imported=imported,
+        ),
+        training=training,
+        transfer_from=transfer_from,
+        seed=recipe.runtime.seed,
+        precision=recipe.runtime.precision,
+        hardware=hardware_name(recipe.runtime.device),
+        versions={"geobench": version("geobench-aerial"), "python": platform.python_version(), **library_versions()},
+        timings=stopwatch.read(),
+        images_embedded=results.images_embedded,
+        throughput=results.throughput,
+        conditions=conditions,
+        scores=summary.scores,
+        retention=summary.retention,
+        label_scores=summary.label_scores,
+        position_errors=summary.position_errors,
+        outcomes=f"{plan.run_id}.npz",
+        suspects=f"{plan.run_id}.suspects.csv" if results.suspects else None,
+    )
+
+
+def _transfer_from(metadata: CheckpointMetadata, task: Task) -> str | None:
+    if metadata.training and metadata.training.task != task.training_name:
+        return metadata.training.task
+    places = metadata.imported and metadata.imported.places
+    if places and places != (task.release and task.release.train_places):
+        return f"a dataset of {places} places"
+    return None
+
+
+def _data_info(plan: Plan, results: RunResults, training: TrainingInfo | None) -> DataInfo:
+    data, task, splits = plan.data, plan.task, {}
+    differences = [text for part in data.tested for text in part.differences] + (
+        training.differences if training else []
+    )
+    if task.release:
+        differences += [f"the task's {key} is changed" for key in sorted(task.changed)]
+    for name, split in data.splits.items():
+        outcomes = results.outcomes[name, CLEAN]
+        queries = len(np.unique(outcomes["query"])) if "query" in outcomes else len(split.split.queries)
+        splits[name] = split.info(queries, len(np.unique(outcomes[plan.protocol.resampled])))
+    return DataInfo(
+        fingerprint=data.fingerprint,
+        synthetic=data.dataset.synthetic,
+        composed=data.dataset.composed,
+        official=not differences if task.release else None,
+        differences=differences,
+        splits=splits,
+        drawing_code=" ".join(sorted({part.drawing_code for part in data.tested} - {""})),
+        leaks=plan.leaks,
+    )

@@ -1,6 +1,8 @@
 """A Markdown leaderboard for each task. Runs rank together only on the same task version and the same test data."""
 
 import logging
+import math
+import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -8,25 +10,26 @@ from urllib.parse import quote
 
 import numpy as np
 
-from geobench.api import GeobenchError
-from geobench.engine.files import atomic_write
-from geobench.protocols.intervals import Replicate, p_value
-from geobench.protocols.scores import CLEAN
-from geobench.reports.entries import Estimate, LeaderboardRow, group_records
-from geobench.reports.labels import TITLES, condition_title, footnote, metric_titles
-from geobench.reports.quoted import quoted_tables
+from geobench.api import GeobenchError, Metric, Replicate
+from geobench.api.bootstrap import p_value
+from geobench.api.config import read_toml
+from geobench.engine.files import write_text
+from geobench.reports.quoted import quoted_tables, quoted_tasks
+from geobench.reports.rows import LeaderboardRow, all_conditions, group_records, scored_alike
+from geobench.reports.summary import condition_title, footnote, metrics_of
 from geobench.reports.tables import Markdown, Table, escape_markdown
-from geobench.results.record import Record
+from geobench.results.record import CLEAN, Record
 from geobench.results.store import Store
 from geobench.tasks import load_task
 
 log = logging.getLogger(__name__)
 
 _LEGEND = (
-    "Measured scores in percent, ranked by the first. In brackets is its 95% interval, and after ± the deviation over "
-    "seeds. ≈ marks a row that a paired test cannot tell from the leader (p ≥ 0.05). The interval and the test cover "
+    "Measured scores, in percent unless the heading gives a unit, and ranked by the first. In brackets is its 95% "
+    "interval, and after ± the deviation over seeds. "
+    "≈ marks a row that a paired test cannot tell from the leader (p ≥ 0.05). The interval and the test cover "
     "the choice of test places, not of seeds. Retained is the mean of that score under a suite of perturbations, as a "
-    "share of the clean one."
+    "share of the clean one. Code is a built-in's version, or the digest of code that was not released."
 )
 _BUDGET = "Methods run under the task's small budget, not their full recipes; each record lists the departures."
 _QUOTED = "geobench did not measure these. Arithmetic says whether the official scorer can give each pair of figures."
@@ -37,9 +40,7 @@ def write_leaderboards(store: Store, tasks: Iterable[str]) -> list[Path]:
     paths = []
     with store.lock("leaderboards"):
         for task in sorted(tasks):
-            paths.append(store.leaderboard_path(task))
-            with atomic_write(paths[-1]) as file:
-                file.write(render_leaderboard(task, store.records(task), store).encode())
+            paths.append(write_text(store.leaderboard_path(task), render_leaderboard(task, store.records(task), store)))
     return paths
 
 
@@ -50,16 +51,25 @@ def render_leaderboard(
     boards = defaultdict(list)
     for record in records:
         for split, info in record.data.splits.items():
-            order = (not record.data.official, -record.task.version, record.data.status, bool(record.transfer_from))
-            boards[(*order, split, info.fingerprint), split].append(record)
+            order = (bool(record.data.leaks), record.task.validation, not record.data.official, -record.task.version)
+            kind = (
+                record.data.status,
+                bool(record.transfer_from),
+                split,
+                info.fingerprint,
+                scored_alike(record).protocol,
+            )
+            boards[(*order, *kind), split].append(record)
     sections = [f"# {escape_markdown(task)}", escape_markdown(_description(task))]
     if records:
         sections.append(_LEGEND)
+        protocols, metrics = {scored_alike(record).protocol for record in records}, dict[str, Metric]()
         for (_, split), own in sorted(boards.items()):
             ranked = _ranked(own, split)
-            sections.append(_board(split, ranked, store, records_link).markdown())
+            metrics |= metrics_of(ranked)
+            sections.append(_board(split, ranked, store, records_link, len(protocols) > 1).markdown())
             sections += (table.markdown("###") for table in _by_condition(split, ranked))
-        sections.append(escape_markdown(footnote(metric_titles(records[0].scores))))
+        sections.append(escape_markdown(footnote(metrics)))
     else:
         sections.append("Nothing has been measured on these data yet.")
         how_to_add = how_to_add or f"To add a row: `geobench run --method METHOD --task {task} --data FOLDER`"
@@ -78,74 +88,91 @@ def _description(task: str) -> str:
 
 
 def _ranked(records: list[Record], split: str) -> list[LeaderboardRow]:
-    return sorted(group_records(records), key=lambda entry: (-_ranking_score(entry, split).value, entry.name))
+    return sorted(group_records(records), key=lambda row: (_badness(row, split), row.name))
 
 
-def _board(split: str, entries: list[LeaderboardRow], store: Store, records_link: str) -> Table:
-    first = entries[0].first
-    titles = metric_titles([*first.scores, *first.position_errors])
-    headline = entries[0].main_metrics[0]
-    suites = sorted({suite for entry in entries for suite in entry.suites if entry.estimate(headline, split, suite)})
-    leader = _replicate(entries[0], split, store)
+def _badness(row: LeaderboardRow, split: str) -> float:
+    """A row whose ranking score is withheld comes last."""
+    estimate, metric = row.estimate(row.protocol.ranking, split), row.protocol.metrics[row.protocol.ranking]
+    return math.inf if estimate is None else -estimate.value if metric.higher_is_better else estimate.value
 
-    rank_of_score: dict[float, int] = {}
-    rows = []
-    for position, entry in enumerate(entries, 1):
-        estimate = _ranking_score(entry, split)
-        rank = rank_of_score.setdefault(round(estimate.value, 9), position)
-        own = _replicate(entry, split, store) if position > 1 else None
-        tied = leader is not None and own is not None and p_value(leader - own, first.data.splits[split].places) >= 0.05
-        others = (str(entry.estimate(metric, split) or "") for metric in titles if metric != headline)
-        retained = (entry.estimate(headline, split, suite) for suite in suites)
-        rows.append(
+
+def _board(split: str, rows: list[LeaderboardRow], store: Store, records_link: str, names_protocol: bool) -> Table:
+    first, metrics, ranking = rows[0].first, metrics_of(rows), rows[0].protocol.ranking
+    suites = sorted({suite for row in rows for suite in row.suites if row.estimate(ranking, split, suite)})
+    settings = list(dict.fromkeys(key for row in rows for key in row.first.method.board_settings))
+    lines = []
+    for row, rank in zip(rows, _ranks(split, rows, store), strict=True):
+        headline, *others = (row.estimate(metric, split) for metric in metrics)
+        retained = (row.estimate(ranking, split, suite) for suite in suites)
+        lines.append(
             [
-                *(f"{rank}{' ≈' * tied}", entry.name, estimate.with_interval(), *others),
+                *(rank, row.name, headline.with_interval() if headline else "withheld"),
+                *(str(estimate or "") for estimate in others),
                 *(f"{share.value:.1f}" if share else "" for share in retained),
-                *_facts(entry, records_link),
+                *(str(row.first.method.config.get(key, "")) for key in settings),
+                *_facts(row, records_link),
             ]
         )
     headers = [
-        *("Rank", "Method", TITLES[headline], *(title for metric, title in titles.items() if metric != headline)),
+        *("Rank", "Method", *(metric.heading for metric in metrics.values())),
         *(f"Retained: {suite}" for suite in suites),
-        *("Backbone", "Recipe", "Parameters", "Descriptor", "Images/s", "Records by seed"),
+        *(key.replace("_", " ").capitalize() for key in settings),
+        *("Recipe", "Code", "Parameters", "Descriptor", "Images/s", "Records by seed"),
     ]
-    title = f"{split}: {first.data.status}, task version {first.task.version}"
-    return Table(title + ", trained on other data" * bool(first.transfer_from), headers, rows, _note(split, entries))
+    title = [
+        f"{split}: {first.data.status}, task version {first.task.version}",
+        names_protocol and scored_alike(first).protocol,
+        first.transfer_from and "trained on other data",
+        first.data.leaks and "not ranked, since training may have seen the test data",
+    ]
+    return Table(", ".join(map(str, filter(None, title))), headers, lines, _note(split, rows))
 
 
-def _by_condition(split: str, entries: list[LeaderboardRow]) -> Iterator[Table]:
-    metric, known = entries[0].main_metrics[0], {name: info for e in entries for name, info in e.conditions.items()}
-    if tested := [name for name in known if any(entry.estimate(metric, split, name) for entry in entries)]:
+def _ranks(split: str, rows: list[LeaderboardRow], store: Store) -> Iterator[str]:
+    """With ≈ where a paired test cannot tell the row from the leader."""
+    rank_of_score: dict[float, int] = {}
+    leader, places = None, rows[0].first.data.splits[split].places
+    for position, row in enumerate(rows, 1):
+        if row.first.data.leaks or (badness := _badness(row, split)) == math.inf:
+            yield ""
+            continue
+        own = _replicate(row, split, store)
+        with np.errstate(invalid="ignore"):  # both may be infinite on a resample
+            tied = leader is not None and own is not None and p_value(leader - own, places) >= 0.05
+        leader = own if position == 1 else leader
+        yield f"{rank_of_score.setdefault(round(badness, 9), position)}{' ≈' * tied}"
+
+
+def _by_condition(split: str, rows: list[LeaderboardRow]) -> Iterator[Table]:
+    metric, known = rows[0].protocol.ranking, all_conditions(rows)
+    if tested := [name for name in known if any(row.estimate(metric, split, name) for row in rows)]:
         headers = ["Method", CLEAN, *(condition_title(name, known[name]) for name in tested)]
-        rows = [[e.name, *(str(e.estimate(metric, split, name) or "") for name in (CLEAN, *tested))] for e in entries]
-        yield Table(f"{TITLES[metric]} under each condition", headers, rows)
+        lines = [
+            [row.name, *(str(row.estimate(metric, split, name) or "") for name in (CLEAN, *tested))] for row in rows
+        ]
+        yield Table(f"{rows[0].protocol.metrics[metric].heading} under each condition", headers, lines)
 
 
-def _ranking_score(entry: LeaderboardRow, split: str) -> Estimate:
-    estimate = entry.estimate(entry.main_metrics[0], split)
-    assert estimate is not None
-    return estimate
-
-
-def _replicate(entry: LeaderboardRow, split: str, store: Store) -> Replicate | None:
+def _replicate(row: LeaderboardRow, split: str, store: Store) -> Replicate | None:
     try:
-        seeds = [store.outcomes(r, split, only="replicates")["replicates"] for r in entry.by_seed(split).values()]
+        seeds = [store.outcomes(r, split, only="replicates")["replicates"] for r in row.by_seed(split).values()]
     except GeobenchError as error:
         log.warning("%s Its row is not tested against the leader.", error)
         return None
     return np.mean(seeds, axis=0, dtype=float)
 
 
-def _facts(entry: LeaderboardRow, records_link: str) -> list[str]:
-    record = entry.first
-    speed = max(filter(None, (r.throughput for r in entry.records)), key=lambda t: t.images, default=None)
+def _facts(row: LeaderboardRow, records_link: str) -> list[str]:
+    record = row.first
+    speed = max(filter(None, (r.throughput for r in row.records)), key=lambda t: t.images, default=None)
     links = (
         f"[{r.seed}: {escape_markdown(r.id)}]({quote(f'{records_link}/{r.task.name}/{r.id}.json')})"
-        for r in sorted(entry.records, key=lambda r: r.seed)
+        for r in sorted(row.records, key=lambda r: r.seed)
     )
     return [
-        str(record.method.config.get("backbone", "")),
-        "modified" if record.method.changed else "standard",
+        "leaked" if record.data.leaks else "modified" if record.method.changed or record.task.changed else "standard",
+        row.records[-1].method.code,
         f"{record.weights.parameters / 1e6:.1f}M",
         f"{record.weights.descriptor_size:,}",
         f"{speed.images_per_second:,.1f} ({speed.hardware}, {record.precision})" if speed else "",
@@ -153,15 +180,48 @@ def _facts(entry: LeaderboardRow, records_link: str) -> list[str]:
     ]
 
 
-def _note(split: str, entries: list[LeaderboardRow]) -> str:
-    records = [record for entry in entries for record in entry.records]
+def _note(split: str, rows: list[LeaderboardRow]) -> str:
+    records = [record for row in rows for record in row.records]
     info = records[0].data.splits[split]
     differences = sorted({text for record in records for text in record.data.differences})
-    tested = f"{info.queries:,} test photos."
+    tested, unit = f"{info.queries:,} test photos.", rows[0].protocol.resampled
+    units = f"{unit[:-1]}ies" if unit.endswith("y") else f"{unit}s"
     if info.gallery:
         tested = (
-            f"{info.queries:,} queries of {info.places:,} places against {info.gallery:,} gallery images, "
+            f"{info.queries:,} queries of {info.places:,} {units} against {info.gallery:,} gallery images, "
             f"{info.distractors:,} of them distractors."
         )
     unofficial = f" It differs from the official release in {'; '.join(differences)}." * bool(differences)
-    return f"{tested} Data fingerprint {info.fingerprint[:12]}.{unofficial}"
+    leaks = "".join(f" {row.name}: {'; '.join(row.first.data.leaks)}." for row in rows if row.first.data.leaks)
+    return f"{tested} Data fingerprint {info.fingerprint[:12]}.{unofficial}{leaks}"
+
+
+def publish(records: Iterable[Record], source: Store, folder: Path) -> list[Path]:
+    """Add the records to a folder of boards that can be shared, and rebuild all its boards."""
+    target = Store(folder)
+    published = {record.id: record.created for record in target.records()}
+    for record in records:
+        if record.id not in published or published[record.id] < record.created:
+            target.copy(record, source)
+    paths = []
+    for task in sorted(target.tasks() | quoted_tasks()):
+        board = render_leaderboard(task, target.records(task), target, "records", _how_to_add(task, target.root))
+        paths.append(write_text(target.root / f"{task}.md", board))
+    return paths
+
+
+def _how_to_add(task: str, folder: Path) -> str:
+    sweeps = [f for f in sorted(folder.glob("sweeps/*.toml")) if task in read_toml(f, "sweep file").get("tasks", ())]
+    starts = [["sweep", f"{folder.name}/sweeps/{file.name}"] for file in sweeps] or [["run", "--method", "METHOD"]]
+    commands = [[*start, "--task", task, "--data", "FOLDER"] for start in starts]
+    commands.append(["leaderboard", "--task", task, "--to", folder.name])
+    lines = ("    " + " ".join(shlex.join(["geobench", *command]).split()) for command in commands)
+    return "\n\n".join(
+        [
+            "## Filling this board",
+            "\n".join(lines),
+            "The last command adds every run of this task in your output folder, so any `geobench run` can take the "
+            "place of the first. To submit a result, open a pull request with the new files under `records/` and this "
+            "page. Anyone with the data can check a row with `geobench rerun RECORD.json --data FOLDER`.",
+        ]
+    )

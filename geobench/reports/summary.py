@@ -1,32 +1,57 @@
 """The tables of scores that the terminal and the reports show."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import product
 from typing import Any
 
-from geobench.protocols.scores import CLEAN, OF_LABEL, Score
-from geobench.reports.entries import LeaderboardRow
-from geobench.reports.labels import TITLES, condition_title, footnote, metric_titles
+from geobench.api import Metric
+from geobench.reports.rows import LeaderboardRow, all_conditions
 from geobench.reports.tables import Table
-from geobench.results.record import Record
+from geobench.results.record import CLEAN, ConditionInfo, ProtocolInfo, Record, Score
 
-_LABEL_TITLES = {"accuracy": "Accuracy", "ap": "Average precision", "f1": "F1"}
+_LEGEND = "In percent unless the heading gives a unit, with the 95% interval and, after ±, the deviation over seeds."
 
 
-def score_table(scores: Sequence[Score]) -> Table:
-    """The clean scores of one run, a row for each split."""
-    titles = metric_titles(scores)
+def shown_metrics(protocol: ProtocolInfo, scores: Iterable[Score]) -> dict[str, Metric]:
+    """The columns of a table of `scores`, led by the ranking metric."""
+    present = {score.metric for score in scores}
+    shown = (
+        name
+        for name, own in protocol.metrics.items()
+        if name in present and (own.shown or name in protocol.main_metrics)
+    )
+    return {name: protocol.metrics[name] for name in (protocol.ranking, *shown)}
+
+
+def metrics_of(rows: Sequence[LeaderboardRow]) -> dict[str, Metric]:
+    scores = (score for row in rows for score in row.records[-1].all_scores)
+    return shown_metrics(rows[0].protocol, scores)
+
+
+def footnote(metrics: Mapping[str, Metric]) -> str:
+    return " ".join(dict.fromkeys(metric.note for metric in metrics.values() if metric.note))
+
+
+def condition_title(name: str, info: ConditionInfo | None) -> str:
+    """With the caveat in brackets that its series' title may end in."""
+    _, bracket, caveat = (info.series if info else "").partition(" (")
+    return name + bracket + caveat
+
+
+def score_table(protocol: ProtocolInfo, scores: Sequence[Score]) -> Table:
+    """The clean scores of one run, a line for each split."""
+    metrics = shown_metrics(protocol, scores)
     splits: dict[str, dict[str, Score]] = defaultdict(dict)
     for score in scores:
         if score.condition == CLEAN:
             splits[score.split][score.metric] = score
-    rows = []
+    lines = []
     for split, own in splits.items():
-        shown = [own.get(metric) for metric in titles]
-        rows.append([split, *(f"{score.value:.2f}" if score else "" for score in shown)])
-        rows.append(["  95%", *(f"{score.low:.1f}-{score.high:.1f}" if score else "" for score in shown)])
-    return Table("", ["split", *titles.values()], rows, footnote(titles))
+        shown = [own.get(metric) for metric in metrics]
+        lines.append([split, *(f"{score.value:.2f}" if score else "" for score in shown)])
+        lines.append(["  95%", *(f"{score.low:.1f}-{score.high:.1f}" if score else "" for score in shown)])
+    return Table("", ["split", *(metric.heading for metric in metrics.values())], lines, footnote(metrics))
 
 
 def task_title(record: Record) -> str:
@@ -34,94 +59,109 @@ def task_title(record: Record) -> str:
 
 
 def run_summary(record: Record) -> str:
-    heading = [f"{record.name} on {task_title(record)}", *(f"  - {text}" for text in record.data.differences)]
+    heading = [
+        f"{record.name} on {task_title(record)}",
+        *(f"  - {text}" for text in (*record.data.leaks, *record.data.differences)),
+    ]
     tables = [
-        score_table([*record.scores, *record.position_errors]),
+        score_table(record.protocol, record.all_scores),
         *robustness_tables([LeaderboardRow("", [record])]),
     ]
     return "\n\n".join(["\n".join(heading), *(table.text() for table in tables)])
 
 
-def all_tables(entries: Sequence[LeaderboardRow]) -> list[Table]:
-    """For entries on the same test data."""
-    return [*clean_tables(entries), *robustness_tables(entries), *label_tables(entries)]
+def all_tables(rows: Sequence[LeaderboardRow]) -> list[Table]:
+    """For rows on the same test data."""
+    return [*clean_tables(rows), *robustness_tables(rows), *label_tables(rows)]
 
 
-def clean_tables(entries: Sequence[LeaderboardRow]) -> Iterator[Table]:
-    first = entries[0].first
-    titles = metric_titles([*first.scores, *first.position_errors])
+def clean_tables(rows: Sequence[LeaderboardRow]) -> Iterator[Table]:
+    first = rows[0].first
+    metrics = metrics_of(rows)
     for split in first.data.splits:
-        rows = []
-        for entry in entries:
-            estimates = (entry.estimate(metric, split) for metric in titles)
+        lines = []
+        for row in rows:
+            estimates = (row.estimate(metric, split) for metric in metrics)
             cells = (estimate.with_interval() if estimate else "" for estimate in estimates)
-            rows.append([entry.name, str(len(entry.by_seed(split))), *cells])
-        note = f"In percent, with the 95% interval and, after ±, the deviation over seeds. {footnote(titles)}"
-        yield Table(f"{split} ({task_title(first)})", ["Method", "Seeds", *titles.values()], rows, note.strip())
+            lines.append([row.name, str(len(row.by_seed(split))), *cells])
+        note = f"{_LEGEND} {footnote(metrics)}"
+        yield Table(
+            f"{split} ({task_title(first)})",
+            ["Method", "Seeds", *(metric.heading for metric in metrics.values())],
+            lines,
+            note.strip(),
+        )
 
 
-def robustness_tables(entries: Sequence[LeaderboardRow]) -> Iterator[Table]:
-    """Shaped like the SDPL paper's Table VII: a row for each condition, and each score with its change from clean."""
-    first, metrics = entries[0].first, entries[0].main_metrics
-    columns = [(entry, metric) for entry in entries for metric in metrics]
-    conditions = {name: info for entry in entries for name, info in entry.conditions.items()}
-    suites = dict.fromkeys(suite for entry in entries for suite in entry.suites)
+def robustness_tables(rows: Sequence[LeaderboardRow]) -> Iterator[Table]:
+    """Shaped like the SDPL paper's Table VII: a line for each condition, and each score with its change from clean."""
+    first, metrics = rows[0].first, rows[0].protocol.main_metrics
+    columns = [(row, metric) for row in rows for metric in metrics]
+    conditions = all_conditions(rows)
+    suites = dict.fromkeys(suite for row in rows for suite in row.suites)
     for split in first.data.splits:
-        rows = []
+        lines = []
         for condition in (CLEAN, *conditions):
-            rows.append(
+            lines.append(
                 [
                     condition_title(condition, conditions.get(condition)),
-                    *(_cell(entry, metric, split, condition) for entry, metric in columns),
+                    *(_cell(row, metric, split, condition) for row, metric in columns),
                 ]
             )
         for suite in suites:
-            kept = (entry.estimate(metric, split, suite) for entry, metric in columns)
-            rows.append([f"{suite}: % retained", *(estimate.with_interval() if estimate else "" for estimate in kept)])
-        rows = [row for row in rows if any(row[1:])]
-        if len(rows) > 1:
-            headers = ["Condition", *(f"{entry.name} {TITLES[metric]}".strip() for entry, metric in columns)]
+            kept = (row.estimate(metric, split, suite) for row, metric in columns)
+            lines.append([f"{suite}: % retained", *(estimate.with_interval() if estimate else "" for estimate in kept)])
+        lines = [line for line in lines if any(line[1:])]
+        if len(lines) > 1:
+            headers = [
+                "Condition",
+                *(f"{row.name} {first.protocol.metrics[metric].heading}".strip() for row, metric in columns),
+            ]
             yield Table(
-                f"Robustness, {split} ({task_title(first)})", headers, rows, "In brackets, the change from clean."
+                f"Robustness, {split} ({task_title(first)})", headers, lines, "In brackets, the change from clean."
             )
 
 
-def _cell(entry: LeaderboardRow, metric: str, split: str, condition: str) -> str:
-    if (estimate := entry.estimate(metric, split, condition)) is None:
+def _cell(row: LeaderboardRow, metric: str, split: str, condition: str) -> str:
+    if (estimate := row.estimate(metric, split, condition)) is None:
         return ""
-    return str(estimate) if condition == CLEAN else f"{estimate} ({entry.change(metric, split, condition):+.2f})"
+    return str(estimate) if condition == CLEAN else f"{estimate} ({row.change(metric, split, condition):+.2f})"
 
 
-def label_tables(entries: Sequence[LeaderboardRow]) -> Iterator[Table]:
+def label_tables(rows: Sequence[LeaderboardRow]) -> Iterator[Table]:
     """Shaped like the DMCMF paper's Table 1."""
-    first = entries[0].first
+    first = rows[0].first
     labels = dict.fromkeys(score.label for score in first.label_scores)
-    for split, (metric, title) in product(first.data.splits if labels else (), _LABEL_TITLES.items()):
-        rows = [
-            [label, *(_label_cell(entry, metric + OF_LABEL + label, split) for entry in entries)] for label in labels
-        ]
-        headers = ["Label", *(entry.name for entry in entries)]
-        yield Table(f"{title} by label ({task_title(first)})", headers, rows, "After ±, the standard error over seeds.")
+    for split, (metric, declared) in product(first.data.splits if labels else (), first.protocol.label_metrics.items()):
+        lines = [[label, *(_label_cell(row, metric, split, label) for row in rows)] for label in labels]
+        headers = ["Label", *(row.name for row in rows)]
+        yield Table(
+            f"{declared.heading} by label ({task_title(first)})",
+            headers,
+            lines,
+            "After ±, the standard error over seeds.",
+        )
 
 
-def _label_cell(entry: LeaderboardRow, metric: str, split: str) -> str:
-    if (estimate := entry.estimate(metric, split)) is None:
+def _label_cell(row: LeaderboardRow, metric: str, split: str, label: str) -> str:
+    if (estimate := row.estimate(metric, split, label=label)) is None:
         return ""
-    return str(estimate._replace(spread=estimate.spread and estimate.spread / len(entry.by_seed(split)) ** 0.5))
+    return str(estimate._replace(spread=estimate.spread and estimate.spread / len(row.by_seed(split)) ** 0.5))
 
 
-def score_rows(entries: Sequence[LeaderboardRow]) -> Iterator[list[Any]]:
+def score_rows(rows: Sequence[LeaderboardRow]) -> Iterator[list[Any]]:
     """A header, then every score of every record."""
     yield ["method", "task", "data", "seed", "record", "split", "condition", "metric", "value", "low", "high", "drop"]
-    for entry in entries:
-        for record in entry.records:
-            run = [entry.name, record.task.name, record.data.status, record.seed, record.id]
+    for row in rows:
+        for record in row.records:
+            run = [row.name, record.task.name, record.data.status, record.seed, record.id]
             clean = {(score.split, score.metric): score.value for score in record.scores if score.condition == CLEAN}
             for s in record.scores:
-                yield [*run, s.split, s.condition, s.metric, s.value, s.low, s.high, clean[s.split, s.metric] - s.value]
+                drop = clean[s.split, s.metric] - s.value if (s.split, s.metric) in clean else ""
+                yield [*run, s.split, s.condition, s.metric, s.value, s.low, s.high, drop]
             for s in record.retention:
                 yield [*run, s.split, s.condition, f"{s.metric}_retention", s.value, s.low, s.high, ""]
             for s in record.position_errors:
                 yield [*run, s.split, s.condition, s.metric, s.value, s.low, s.high, ""]
             for s in record.label_scores:
-                yield [*run, s.split, s.condition, s.metric + OF_LABEL + s.label, s.value, s.low, s.high, ""]
+                yield [*run, s.split, s.condition, f"{s.metric} of {s.label}", s.value, s.low, s.high, ""]

@@ -7,16 +7,14 @@ import re
 import tempfile
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
 from geobench.api.errors import first_line
 from geobench.engine.files import atomic_write
-from geobench.protocols.scores import CLEAN
-from geobench.protocols.summary import PROTOCOLS
-from geobench.results.record import Record
+from geobench.results.record import CLEAN, Record
 from geobench.results.store import Store
 
 log = logging.getLogger(__name__)
@@ -56,7 +54,7 @@ def log_records(
     uri = tracking_uri(store, requested_uri)
     try:
         # Processes that create one SQLite store at the same moment ruin it.
-        with store.lock("mlflow"), tempfile.TemporaryDirectory() as folder:
+        with store.lock("mlflow"), _mlflow_environment(), tempfile.TemporaryDirectory() as folder:
             for name, content in files.items():
                 Path(folder, _safe(name).replace("/", "_")).write_bytes(content)
             if uri == embedded_uri(store) and not (store.root / "mlflow.db").exists():
@@ -75,9 +73,19 @@ def log_records(
     return True
 
 
+@contextmanager
+def _mlflow_environment() -> Iterator[None]:
+    """MLflow takes these settings from the environment alone, and adds some of its own."""
+    before = set(os.environ)
+    os.environ.update({name: value for name, value in ENVIRONMENT_DEFAULTS.items() if name not in before})
+    try:
+        yield
+    finally:
+        for name in [name for name in os.environ if name not in before and "MLFLOW" in name]:
+            del os.environ[name]
+
+
 def _client(uri: str) -> Any:
-    for name, value in ENVIRONMENT_DEFAULTS.items():
-        os.environ.setdefault(name, value)
     from mlflow import MlflowClient
 
     return MlflowClient(uri)
@@ -100,12 +108,12 @@ def _logged_run(client: Any, record: Record, store: Store, uri: str) -> str:
 
     experiment = _experiment(client, record.task.name, store, uri)
     earlier = client.search_runs([experiment], f"tags.record = '{record.id}'")
-    if finished := [run for run in earlier if run.info.status == "FINISHED"]:
-        return finished[0].info.run_id
-    for unfinished in earlier:
-        client.delete_run(unfinished.info.run_id)
-
     ended = int(record.created.timestamp() * 1000)
+    if current := [run for run in earlier if run.info.status == "FINISHED" and run.info.end_time >= ended]:
+        return current[0].info.run_id
+    for unfinished_or_outdated in earlier:
+        client.delete_run(unfinished_or_outdated.info.run_id)
+
     metrics = [Metric(_safe(name), value, ended, step) for name, step, value in _metrics(record)]
     params = [Param(key, v if isinstance(v, str) else json.dumps(v)) for key, v in _parameters(record).items()]
     started = ended - int(record.timings["total"] * 1000)
@@ -147,6 +155,9 @@ def _tags(record: Record) -> dict[str, str]:
         "data": record.data.status,
         "data_fingerprint": record.data.fingerprint[:12],
         "weights_digest": record.weights.digest[:12],
+        "code": record.method.code,
+        "ranking_metric": record.protocol.ranking,
+        **({"leaks": "; ".join(record.data.leaks)} if record.data.leaks else {}),
         "hardware": record.hardware,
         "mlflow.source.name": "geobench",
     }
@@ -154,22 +165,19 @@ def _tags(record: Record) -> dict[str, str]:
 
 def _metrics(record: Record) -> Iterator[tuple[str, int, float]]:
     """Names, steps and values."""
-    main = PROTOCOLS[record.task.protocol].main_metrics
+    main = record.protocol.main_metrics
+    clean = {(score.split, score.metric): score.value for score in record.all_scores if score.condition == CLEAN}
     series: dict[tuple[str, int], float] = {}
-    for score in record.scores:
+    for score in record.all_scores:
         if score.condition == CLEAN:
             yield f"{score.split}/{score.metric}", 0, score.value
         elif score.metric in main:
             yield f"{score.split}/{score.condition}/{score.metric}", 0, score.value
-            if (info := record.conditions[score.condition]).severity:
+            if (info := record.conditions[score.condition]).severity and (score.split, score.metric) in clean:
                 name = f"by_severity/{score.split}/{info.series}/{score.metric}"
-                series |= {
-                    (name, 0): record.score(score.metric, score.split).value,
-                    (name, round(info.severity)): score.value,
-                }
+                series |= {(name, 0): clean[score.split, score.metric], (name, round(info.severity)): score.value}
     yield from ((*key, value) for key, value in sorted(series.items()))
     yield from ((f"retention/{s.split}/{s.condition}/{s.metric}", 0, s.value) for s in record.retention)
-    yield from ((f"{s.split}/{s.metric}", 0, s.value) for s in record.position_errors if s.condition == CLEAN)
     yield from ((f"seconds/{stage}", 0, seconds) for stage, seconds in record.timings.items())
     for s in (score for score in record.label_scores if score.condition == CLEAN):
         yield f"by_label/{s.metric}/{re.sub(r'[./]', '_', s.label[:100])}", 0, s.value

@@ -1,35 +1,51 @@
 """Checkpoints: a method's arrays and where they came from, in one safetensors file, which can hold no code."""
 
+import base64
 import hashlib
+import json
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import safetensors.numpy
 from pydantic import BaseModel
 from safetensors import SafetensorError, safe_open
 
-from geobench.api import GeobenchError, Weights
-from geobench.api.errors import first_line
+from geobench.api import GeobenchError, Suspect, Weights
 from geobench.engine.files import atomic_write
+from geobench.results.migrations import migrate_checkpoint
 from geobench.results.record import ImportInfo, TrainingInfo
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+_HASH_BYTES = 7  # so that the largest table's fit into the 100 MB that safetensors allows a header
 
 
-class Suspect(NamedTuple):
-    photo: str
-    label: str
-    given: bool
+class HashedSet(str):
+    """A set of texts, of which a checkpoint must not give away more than whether it holds a given one."""
+
+    @staticmethod
+    def _hash(text: str) -> bytes:
+        return hashlib.sha256(text.encode()).digest()[:_HASH_BYTES]
+
+    @classmethod
+    def of(cls, texts: Iterable[str]) -> "HashedSet":
+        return cls(base64.b64encode(b"".join(sorted(map(cls._hash, set(texts))))).decode())
+
+    def among(self, texts: Iterable[str]) -> set[str]:
+        packed = base64.b64decode(self)
+        held = {packed[start : start + _HASH_BYTES] for start in range(0, len(packed), _HASH_BYTES)}
+        return {text for text in set(texts) if self._hash(text) in held}
 
 
-class Decisions(BaseModel):
-    """What turns a classifier's scores into labels, and the training labels that it doubted."""
+class TrainedOn(BaseModel):
+    """What a later test must not show."""
 
-    labels: list[str]
-    thresholds: list[float]
-    suspects: list[Suspect]
+    dataset: str
+    places: str
+    images: str
+    """Each is a `HashedSet`."""
 
 
 class CheckpointMetadata(BaseModel):
@@ -38,16 +54,25 @@ class CheckpointMetadata(BaseModel):
     preset: str | None
     changed: dict[str, Any]
     config: dict[str, Any]
+    """With its files' paths, since some are read again."""
+    files: dict[str, Any] = {}
+    """The settings that name files, with the digests that those had."""
+    identity: dict[str, str] = {}
+    """All that decided the weights, by what a message calls it."""
     training: TrainingInfo | None
+    trained_on: TrainedOn | None = None
     imported: ImportInfo | None = None
-    decisions: Decisions | None = None
+    labels: list[str] = []
+    calibration: dict[str, Any] = {}
+    """What the protocol chose, such as a classifier's thresholds."""
+    suspects: list[Suspect] = []
     digest: str
 
 
 @dataclass(frozen=True)
 class Checkpoint:
     path: Path
-    origin: CheckpointMetadata
+    metadata: CheckpointMetadata
     weights: Weights
 
 
@@ -63,26 +88,25 @@ def save_checkpoint(checkpoint: Checkpoint) -> None:
     # safetensors writes an array's memory as it lies, whatever its strides.
     weights = {name: np.asarray(array, order="C") for name, array in checkpoint.weights.items()}
     with atomic_write(checkpoint.path) as file:
-        file.write(safetensors.numpy.save(weights, {"geobench": checkpoint.origin.model_dump_json()}))
+        file.write(safetensors.numpy.save(weights, {"geobench": checkpoint.metadata.model_dump_json()}))
 
 
-def is_own_checkpoint(path: Path) -> bool:
+def read_metadata(path: Path) -> CheckpointMetadata | None:
+    """None for a file that is not geobench's, or is cut off."""
     try:
         with safe_open(path, "numpy") as file:
-            return "geobench" in (file.metadata() or {})
-    except SafetensorError:
-        return False
+            values = json.loads((file.metadata() or {})["geobench"])
+        if values["format_version"] > FORMAT_VERSION:
+            raise GeobenchError(f"{path} was written by a newer geobench. Upgrade to read it.")
+        return CheckpointMetadata.model_validate(migrate_checkpoint(values))
+    except (KeyError, OSError, SafetensorError, TypeError, ValueError):
+        return None
 
 
 def load_checkpoint(path: Path) -> Checkpoint:
-    try:
-        with safe_open(path, "numpy") as file:
-            origin = CheckpointMetadata.model_validate_json((file.metadata() or {})["geobench"])
-            weights = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (not a dict)
-    except (KeyError, SafetensorError, ValueError) as error:
-        raise GeobenchError(f"{path} is not a geobench checkpoint, or is cut off ({first_line(error)}).") from error
-    if origin.format_version > FORMAT_VERSION:
-        raise GeobenchError(f"{path} was written by a newer geobench. Upgrade to read it.")
-    if weights_digest(weights) != origin.digest:
+    if (metadata := read_metadata(path)) is None:
+        raise GeobenchError(f"The checkpoint {path} is damaged or cut off.")
+    weights = safetensors.numpy.load_file(path)
+    if weights_digest(weights) != metadata.digest:
         raise GeobenchError(f"The checkpoint {path} is damaged: its weights do not match their digest.")
-    return Checkpoint(path, origin, weights)
+    return Checkpoint(path, metadata, weights)

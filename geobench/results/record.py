@@ -1,14 +1,30 @@
 """The record of a run. It is the truth: MLflow and the leaderboards are rebuilt from it."""
 
 from datetime import datetime
-from typing import Any
+from typing import Any, Self
 
 from pydantic import BaseModel
 
-from geobench.api import Curves
-from geobench.protocols.scores import CLEAN, LabelScore, Score
+from geobench.api import Curves, GeobenchError, Metric, Protocol
+from geobench.api.errors import unknown_name
 
-SCHEMA_VERSION = 1
+SCHEMA_VERSION = 2
+CLEAN = "clean"
+
+
+class Score(BaseModel, frozen=True, ser_json_inf_nan="strings"):
+    """One metric in its unit, with its 95% interval, of which an end can be infinite."""
+
+    split: str
+    condition: str
+    metric: str
+    value: float
+    low: float
+    high: float
+
+
+class LabelScore(Score, frozen=True):
+    label: str
 
 
 class MethodInfo(BaseModel):
@@ -21,6 +37,9 @@ class MethodInfo(BaseModel):
     """Every difference from the published recipe."""
     source: str
     """Digest of the method's code."""
+    code: str
+    """What rows are told apart by: a built-in's version, or a digest of code that was not released, or both."""
+    board_settings: tuple[str, ...] = ("backbone",)
 
 
 class TaskInfo(BaseModel):
@@ -29,16 +48,46 @@ class TaskInfo(BaseModel):
     protocol: str
     changed: dict[str, Any] = {}
     """The dataset's settings that the user changed."""
+    validation: bool = False
+    """The validation splits were scored, and not the test splits."""
+    priors: tuple[str, ...] = ()
+
+
+class ProtocolInfo(BaseModel):
+    """A protocol's declarations, so that its records can be ranked and reported where it is not installed."""
+
+    code: str
+    metrics: dict[str, Metric]
+    main_metrics: tuple[str, ...]
+    label_metrics: dict[str, Metric]
+    resampled: str
+    private_outcomes: tuple[str, ...]
+
+    @classmethod
+    def of(cls, protocol: type[Protocol], code: str, rank_by: str | None = None) -> Self:
+        if not (getattr(protocol, "metrics", None) and getattr(protocol, "main_metrics", None)):
+            raise GeobenchError(f"The protocol {protocol.__name__} must declare its `metrics` and `main_metrics`.")
+        main = tuple(dict.fromkeys([rank_by or protocol.main_metrics[0], *protocol.main_metrics]))
+        if unknown := [metric for metric in main if metric not in protocol.metrics]:
+            raise unknown_name(f"{protocol.__name__} metric", unknown[0], protocol.metrics)
+        declared = {name: getattr(protocol, name) for name in cls.model_fields if name != "code"}
+        return cls(**declared | {"code": code, "main_metrics": main})
+
+    @property
+    def ranking(self) -> str:
+        return self.main_metrics[0]
 
 
 class SplitInfo(BaseModel):
     fingerprint: str
     places: int
-    """That the queries show. Intervals resample these."""
+    """The units that intervals resample: the places that the queries show, unless the protocol says otherwise."""
     queries: int
     gallery: int
     distractors: int
-    """Gallery images of places that no query shows."""
+    """Gallery images that are right for no query."""
+    views: tuple[str, str] = ("drone", "satellite")
+    """Of the queries and of the gallery."""
 
 
 class DataInfo(BaseModel):
@@ -50,6 +99,10 @@ class DataInfo(BaseModel):
     """Whether all data used matches the task's official release. None if the task has none."""
     differences: list[str]
     splits: dict[str, SplitInfo]
+    drawing_code: str = ""
+    """Of the code that draws rendered samples, if that is not a built-in's first version."""
+    leaks: list[str] = []
+    """How the weights' training data overlaps the test data. Such a run never ranks."""
 
     @property
     def status(self) -> str:
@@ -99,12 +152,14 @@ class ConditionInfo(BaseModel):
     settings: dict[str, Any]
     series: str
     severity: float | None
+    displacement: tuple[float, float] | None = None
+    code: str = "v1"
     training: TrainingInfo | None = None
     """Of the model trained under label noise."""
 
 
 class Throughput(BaseModel):
-    """From file to descriptor, on clean images, whether this run measured it or an earlier one with these weights."""
+    """From file to embedding, on clean images, whether this run measured it or an earlier one with these weights."""
 
     images: int
     seconds: float
@@ -122,6 +177,7 @@ class Record(BaseModel):
     created: datetime
     method: MethodInfo
     task: TaskInfo
+    protocol: ProtocolInfo
     data: DataInfo
     weights: WeightsInfo
     training: TrainingInfo | None
@@ -144,15 +200,19 @@ class Record(BaseModel):
     """For each whole suite among the conditions, named in `condition`: its mean score as a share of the clean one."""
     label_scores: list[LabelScore] = []
     position_errors: list[Score] = []
-    """In metres, where the data has coordinates."""
+    """The scores whose unit is metres."""
     outcomes: str
     """The file of per-query outcomes, beside the record."""
     suspects: str | None = None
     """The file of training labels that the method took to be wrong, beside the record."""
 
+    @property
+    def all_scores(self) -> list[Score]:
+        return [*self.scores, *self.position_errors]
+
     def score(self, metric: str, split: str, condition: str = CLEAN) -> Score:
-        """One row of `scores`."""
-        for score in self.scores:
+        """One row of `scores` or of `position_errors`."""
+        for score in self.all_scores:
             if (score.metric, score.split, score.condition) == (metric, split, condition):
                 return score
         raise KeyError(f"Run {self.id} has no {metric} for {split} under {condition}")

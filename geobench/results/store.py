@@ -1,31 +1,49 @@
-"""The output folder."""
+"""The output folder: where everything lies, and reading, writing and finding its records."""
 
 import json
 import logging
 import os
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from filelock import FileLock, Timeout
 from numpy.lib.npyio import NpzFile
+from pydantic import BaseModel
 
-from geobench.api import GeobenchError
-from geobench.api.errors import first_line
-from geobench.engine.files import as_csv, atomic_write
-from geobench.protocols.scores import CLEAN, Outcomes
-from geobench.results.arrays import save_arrays
-from geobench.results.record import SCHEMA_VERSION, Record
+from geobench.api import GeobenchError, Outcomes
+from geobench.api.errors import first_line, unknown_name
+from geobench.engine.files import as_csv, write_text
+from geobench.results.cache import save_arrays
+from geobench.results.migrations import migrate_record
+from geobench.results.record import CLEAN, SCHEMA_VERSION, Record
 
 log = logging.getLogger(__name__)
 
 PathLike = str | os.PathLike[str]
-_SAME_UNDER_ALL_CONDITIONS = ("query", "place")
+RunName = Record | PathLike
+"""A record, its file, its id or the start of that, or a name on the leaderboard, which stands for all its seeds."""
+_KEPT_ONCE = ("query", "place")
+"""Outcomes that a condition has only where they differ from the clean ones."""
 
 
 def optional_path(path: PathLike | None) -> Path | None:
-    return Path(path).expanduser() if path else None
+    return Path(path).expanduser().absolute() if path else None
+
+
+class Sources(BaseModel):
+    """Where a run's inputs lie on this machine. Reports need that, and a record, which is shared, must not say."""
+
+    data: Path | None = None
+    distractors: Path | None = None
+    checkpoint: Path | None = None
+    task_file: Path | None = None
+    settings: dict[str, Any] = {}
+    """Those that name files, the dataset's as `task.KEY`."""
+    conditions: dict[str, str] = {}
+    """How each was asked for, by its name."""
 
 
 class Store:
@@ -57,6 +75,20 @@ class Store:
     def leaderboard_path(self, task: str) -> Path:
         return self.root / "leaderboards" / f"{task}.md"
 
+    def save_sources(self, run_id: str, sources: Sources) -> None:
+        write_text(self.cache / "sources" / f"{run_id}.json", sources.model_dump_json())
+
+    def sources(self, record: Record) -> Sources:
+        """From the output folder that the record lies in."""
+        try:
+            return Sources.model_validate_json((self.home(record) / f"cache/sources/{record.id}.json").read_bytes())
+        except (OSError, ValueError):
+            return Sources()
+
+    def home(self, record: Record) -> Path:
+        folder = self._folders.get(record.id)
+        return folder.parent.parent if folder and folder.parent.name == "records" else self.root
+
     def save(
         self, record: Record, outcomes: dict[tuple[str, str], Outcomes], suspects: Sequence[Sequence[object]] = ()
     ) -> None:
@@ -66,31 +98,33 @@ class Store:
             f"{split}/{condition}/{name}": array
             for (split, condition), part in outcomes.items()
             for name, array in part.items()
-            if condition == CLEAN or name not in _SAME_UNDER_ALL_CONDITIONS
+            if condition == CLEAN or name not in _KEPT_ONCE or not np.array_equal(array, outcomes[split, CLEAN][name])
         }
         save_arrays(path.with_name(record.outcomes), arrays, compress=True)
         if record.suspects:
-            with atomic_write(path.with_name(record.suspects)) as file:
-                file.write(as_csv([("condition", "photo", "label", "given", "suggested"), *suspects]).encode())
+            write_text(
+                path.with_name(record.suspects),
+                as_csv([("condition", "photo", "label", "given", "suggested"), *suspects]),
+            )
         self._write_record(record)
 
-    def copy(self, record: Record, source: "Store", without: Collection[str]) -> None:
-        """A record of another store with its outcomes, less the named arrays. The suspects' file stays behind."""
+    def copy(self, record: Record, source: "Store") -> None:
+        """A record of another store with its outcomes, less the private ones. The suspects' file stays behind."""
+        without = record.protocol.private_outcomes
         with source._archive(record) as archive:
             arrays = {key: archive[key] for key in archive.files if key.rpartition("/")[2] not in without}
         save_arrays(self.record_path(record.task.name, record.id).with_name(record.outcomes), arrays, compress=True)
         self._write_record(record)
 
     def _write_record(self, record: Record) -> None:
-        with atomic_write(self.record_path(record.task.name, record.id)) as file:
-            file.write(record.model_dump_json(indent=2).encode() + b"\n")
+        write_text(self.record_path(record.task.name, record.id), record.model_dump_json(indent=2) + "\n")
 
     def outcomes(self, record: Record, split: str, condition: str = CLEAN, only: str | None = None) -> Outcomes:
         """What happened to each query, or `only` one array of it."""
         with self._archive(record) as archive:
             if only:
                 return {only: archive[f"{split}/{condition}/{only}"]}
-            keys = [f"{split}/{CLEAN}/{name}" for name in _SAME_UNDER_ALL_CONDITIONS]
+            keys = [key for name in _KEPT_ONCE if (key := f"{split}/{CLEAN}/{name}") in archive]
             keys += [key for key in archive.files if key.rpartition("/")[0] == f"{split}/{condition}"]
             return {key.rpartition("/")[2]: archive[key] for key in keys}
 
@@ -104,10 +138,16 @@ class Store:
             raise GeobenchError(f"The per-query outcomes {path} cannot be read ({first_line(error)}).") from error
 
     def find(self, task: str, run_id: str) -> Record | None:
-        """A finished run, if its record is there and whole."""
-        path = self.record_path(task, run_id)
+        """A finished run, if all its files are there and whole."""
+        if not (path := self.record_path(task, run_id)).exists():
+            return None
         try:
-            return read_record(path) if path.exists() else None
+            with self._archive(record := read_record(path)) as archive:
+                if archive.zip is None or archive.zip.testzip():
+                    raise ValueError("a checksum is wrong")
+            if record.suspects and not path.with_name(record.suspects).exists():
+                raise GeobenchError(f"The list {path.with_name(record.suspects)} is missing.")
+            return record
         except GeobenchError as error:
             log.warning("%s It will be made again.", error)
             return None
@@ -115,7 +155,7 @@ class Store:
     def open(self, path: Path) -> Record:
         """A record from anywhere. Its outcomes are looked for beside it."""
         record = read_record(path)
-        self._folders[record.id] = path.parent
+        self._folders[record.id] = path.absolute().parent
         return record
 
     def tasks(self) -> set[str]:
@@ -136,12 +176,39 @@ class Store:
                     log.warning("%s It is left out.", error)
         return records
 
+    def require_records(self, task: str | None) -> None:
+        if not self.tasks():
+            raise GeobenchError(f"There are no records in {self.root}. Run something first, or pass --out.")
+        if task is not None and task not in self.tasks():
+            raise unknown_name("task with records", task, self.tasks())
+
+    def all_records(self, task: str | None) -> list[Record]:
+        """Oldest first. It is an error if there are none."""
+        self.require_records(task)
+        return sorted(self.records(task), key=lambda record: record.created)
+
+    def find_records(self, run: RunName, task: str | None = None) -> list[Record]:
+        if isinstance(run, Record):
+            return [run]
+        if str(run).lower().endswith(".json"):
+            return [self.open(Path(run).expanduser())]
+        records, text = self.all_records(task), str(run).strip()
+        named = [record for record in records if record.name == text]
+        if named := named or [record for record in records if record.name.startswith(f"{text} (")]:  # less its marks
+            return named
+        by_id = [record for record in records if len(text) >= 4 and record.id.startswith(text.lower())]
+        if len(by_id) > 1:
+            raise GeobenchError(f"Both {by_id[0].id} and {by_id[1].id} start with {text}. Give more of the id.")
+        if not by_id:
+            raise unknown_name("run", text, {record.name for record in records})
+        return by_id
+
 
 def read_record(path: Path) -> Record:
     try:
         values = json.loads(path.read_bytes())
         if values["schema_version"] > SCHEMA_VERSION:
             raise GeobenchError(f"The record {path} was written by a newer geobench.")
-        return Record.model_validate(values)
+        return Record.model_validate(migrate_record(values))
     except (KeyError, OSError, TypeError, ValueError) as error:
         raise GeobenchError(f"The record {path} cannot be read ({first_line(error)}).") from error

@@ -1,4 +1,4 @@
-"""The built-in methods, perturbations and importers, registered as any outside plugin would be."""
+"""The built-in methods, protocols, perturbations and importers, registered as any outside plugin would be."""
 
 from geobench.api import Register, hookimpl
 from geobench_plugins.perturbations import register_perturbations as register_perturbations
@@ -30,6 +30,16 @@ def register_methods(register: Register) -> None:
         ("tile-mil", "tile_mil:TileMil", "Classifier: multiple-instance learning over tiles at full resolution"),
     ):
         register(name, f"geobench_plugins.categorization.{target}", summary)
+
+
+@hookimpl
+def register_protocols(register: Register) -> None:
+    for name, target, summary in (
+        ("retrieval", "retrieval:Retrieval", "Rank a gallery for each query, as University-1652's scorer does"),
+        ("multi_query", "retrieval:MultiQuery", "Retrieval in which all queries of a place are one"),
+        ("multilabel", "multilabel:MultiLabel", "Score each label of each photo"),
+    ):
+        register(name, f"geobench_plugins.protocols.{target}", summary)
 
 
 @hookimpl

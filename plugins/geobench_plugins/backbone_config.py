@@ -21,3 +21,12 @@ class BackboneConfig(Config):
     @property
     def family(self) -> str:
         return "transformer" if _TRANSFORMERS.search(self.backbone) else "cnn"
+
+
+class FrozenBackboneConfig(BackboneConfig):
+    """For a backbone that the checkpoint does not hold, so that its weights are read again for every prediction."""
+
+    pretrained: bool = True
+    """Use the backbone's pretrained weights. `false` takes random ones."""
+    backbone_weights: Path | None = None
+    """A local file of those weights, for machines without a network."""

@@ -3,7 +3,7 @@
 import hashlib
 import random
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import lru_cache
 from itertools import product
 from pathlib import Path
@@ -13,6 +13,7 @@ from pydantic import Field
 
 from geobench.api import GeobenchError, Sample, Split
 from geobench.engine.decoding import decode
+from geobench.engine.files import SourceFile, unchanged
 from geobench_tasks.ucmerced import UcMerced, UcMercedConfig, scene_of
 
 TILE = 256
@@ -20,7 +21,7 @@ OBJECTS = ("airplane", "court", "mobile-home", "ship", "tanks")
 GROUNDS = ("agricultural", "beach", "chaparral", "forest", "golfcourse", "river")
 _CHANCE_OF_OBJECT, _TILES_OF_OBJECT = 0.35, 2
 
-Placement = tuple[Path, int, int, int]
+Placement = tuple[SourceFile, int, int, int]
 """A tile's file, its left and top, and which of its eight turns and mirrors is shown."""
 
 
@@ -29,19 +30,24 @@ class Mosaic:
     side: int
     digest: str
     """Of the placements, with the tiles' content in place of their paths."""
-    placements: tuple[Placement, ...] = field(repr=False)
+    placements: tuple[Placement, ...]
+
+    @property
+    def fingerprint(self) -> str:
+        return f"Mosaic(side={self.side}, digest='{self.digest}')"
 
     def __call__(self, source: Image.Image | None) -> Image.Image:
         photo = Image.new("RGB", (self.side, self.side))
         for file, left, top, turn in self.placements:
-            tile = _tile(file, file.stat().st_mtime_ns)
+            tile = _tile(file)
             photo.paste(tile.transpose(Image.Transpose(turn - 1)) if turn else tile, (left, top))
         return photo
 
 
 @lru_cache(maxsize=512)
-def _tile(file: Path, version: int) -> Image.Image:
-    return decode(file, ignore_exif=True).resize((TILE, TILE), Image.Resampling.BICUBIC)
+def _tile(file: SourceFile) -> Image.Image:
+    with unchanged([file]):
+        return decode(file.path, ignore_exif=True).resize((TILE, TILE), Image.Resampling.BICUBIC)
 
 
 class LargePhotoConfig(UcMercedConfig):
@@ -78,11 +84,11 @@ class LargePhotos(UcMerced):
                 f"The {part} tiles lack common ground or one of {', '.join(OBJECTS)}. {self.how_to_get}"
             )
         used = {tile.path for own in (*grounds, *objects.values()) for tile in own if tile.path}
-        contents = {path: hashlib.sha256(path.read_bytes()).hexdigest() for path in used}
-        return [self._photo(f"{part}/{number:05d}", grounds, objects, contents) for number in range(count)]
+        files = {path: SourceFile.of(path) for path in used}
+        return [self._photo(f"{part}/{number:05d}", grounds, objects, files) for number in range(count)]
 
     def _photo(
-        self, name: str, grounds: list[list[Sample]], objects: dict[str, list[Sample]], contents: dict[Path, str]
+        self, name: str, grounds: list[list[Sample]], objects: dict[str, list[Sample]], files: dict[Path, SourceFile]
     ) -> Sample:
         rng, side = random.Random(name), self.config.side
         kinds, border = rng.choices(grounds, k=2), rng.uniform(0, 2 * side)
@@ -98,8 +104,8 @@ class LargePhotos(UcMerced):
         cell = side // 4
         for tile, spot in zip(chosen, rng.sample(range(16), len(chosen)), strict=True):
             placed.append((tile, *(cell * index + rng.randint(0, cell - TILE) for index in divmod(spot, 4))))  # type: ignore[arg-type]
-        placements = tuple((tile.path, left, top, rng.randrange(8)) for tile, left, top in placed if tile.path)
-        digest = hashlib.sha256(repr([(contents[file], *rest) for file, *rest in placements]).encode()).hexdigest()
+        placements = tuple((files[tile.path], left, top, rng.randrange(8)) for tile, left, top in placed if tile.path)
+        digest = hashlib.sha256(str([(file.digest, *rest) for file, *rest in placements]).encode()).hexdigest()
         labels = tuple(label for label in OBJECTS if any(label in tile.labels for tile in chosen))
         # Its first tile stands as its file, so that a run on JPEG copies of the tiles is marked as one.
-        return Sample(name, "photo", name, placements[0][0], Mosaic(side, digest, placements), labels=labels)
+        return Sample(name, "photo", name, placements[0][0].path, Mosaic(side, digest, placements), labels=labels)

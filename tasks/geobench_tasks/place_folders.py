@@ -61,7 +61,8 @@ def read_directions(
         if absent := [folder for folder in folders if not find_folder(root, folder)]:
             left_out.append(f"{name} needs {' and '.join(absent)}")
         else:
-            splits[name] = Split(*(read_places(root, folder, view, digits=digits) for folder, view in folders.items()))
+            queries, gallery = (read_places(root, folder, view, digits=digits) for folder, view in folders.items())
+            splits[name] = Split(queries, gallery)
     if not splits:
         raise GeobenchError(f"No direction can be tested in {root}: {'; '.join(left_out)}.")
     for reason in left_out:

@@ -10,6 +10,8 @@ from geobench_tasks.label_table import read_label_table
 from geobench_tasks.photos import halves
 
 _TABLE = "landuse_multilabeled"
+_TWIN = "airplane01"
+"""The release has this photo again as airplane02, which the validation task trains on."""
 
 
 class UcMercedConfig(Config):
@@ -50,7 +52,10 @@ class UcMerced(Dataset):
             scenes[name.rstrip("0123456789")].append(replace(photo, id=name, place=name, ignore_exif=True))
         parts = [halves(scene) for _, scene in sorted(scenes.items())]
         if self.config.validation:
-            parts = [([s for n, s in enumerate(train) if n % 3], train[::3]) for train, _ in parts]
+            parts = [
+                ([s for n, s in enumerate(train) if n % 3], [s for s in train[::3] if s.id != _TWIN])
+                for train, _ in parts
+            ]
         return names, [s for train, _ in parts for s in train], [s for _, test in parts for s in test]
 
     def labels(self) -> list[str]:

@@ -8,7 +8,13 @@ from geobench.api import Register, RegisterSuite, RegisterTask, hookimpl
 @hookimpl
 def register_methods(register: Register) -> None:
     register("eigen-thumbnail", "geobench_example.retrieval:EigenThumbnail", "Principal components of a thumbnail")
+    register("turn-and-compare", "geobench_example.reranking:TurnAndCompare", "The same, with re-ranking")
     register("nearest-colour", "geobench_example.classifier:NearestColour", "Classifier: neighbours by colour")
+
+
+@hookimpl
+def register_protocols(register: Register) -> None:
+    register("verification", "geobench_example.protocol:Verification", "Same-place verification, by ROC AUC")
 
 
 @hookimpl
@@ -28,4 +34,5 @@ def register_datasets(register: Register) -> None:
 
 @hookimpl
 def register_tasks(register: RegisterTask) -> None:
-    register(Path(__file__).with_name("quilts.toml"))
+    for name in ("quilts.toml", "quilts-verification.toml"):
+        register(Path(__file__).with_name(name))

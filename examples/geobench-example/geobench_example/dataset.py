@@ -20,7 +20,9 @@ class Quilt:
 
 class QuiltConfig(Config):
     places: int = 20
-    """For training, and as many for testing."""
+    """For training, and as many for testing and for validation."""
+    degrees: int = 10
+    """By which the drone view is turned."""
 
 
 class Quilts(Dataset):
@@ -29,14 +31,19 @@ class Quilts(Dataset):
 
     def _samples(self, view: str, first: int) -> list[Sample]:
         places = range(first, first + self.config.places)
-        return [Sample(f"{view}/{n}", view, str(n), render=Quilt(n, 10 * (view == "drone"))) for n in places]
+        return [
+            Sample(f"{view}/{n}", view, str(n), render=Quilt(n, self.config.degrees * (view == "drone")))
+            for n in places
+        ]
 
     def train(self) -> list[Sample]:
         return self._samples("satellite", 0) + self._samples("drone", 0)
 
+    def _splits(self, first: int) -> dict[str, Split]:
+        return {"drone2sat": Split(self._samples("drone", first), self._samples("satellite", first))}
+
     def test(self) -> dict[str, Split]:
-        return {
-            "drone2sat": Split(
-                self._samples("drone", self.config.places), self._samples("satellite", self.config.places)
-            )
-        }
+        return self._splits(self.config.places)
+
+    def validation(self) -> dict[str, Split]:
+        return self._splits(2 * self.config.places)

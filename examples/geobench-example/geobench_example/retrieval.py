@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from geobench.api import Config, Curves, Descriptors, FitOnly, Images, Method, Training, Weights
+from geobench.api import Config, Curves, Embeddings, FitOnly, Images, Method, Training, Weights
 
 
 class EigenConfig(Config):
@@ -10,12 +10,13 @@ class EigenConfig(Config):
     """How many are kept."""
 
 
-def thumbnails(images: Images) -> Descriptors:
+def thumbnails(images: Images) -> Embeddings:
     return np.concatenate([*images.batches(size=8, batch_size=64)]).reshape(len(images), -1).astype(np.float32)
 
 
 class EigenThumbnail(Method):
     config: EigenConfig
+    budget_settings = {}  # it has no input size and no epochs for a task to limit
 
     @property
     def trains(self) -> bool:
@@ -27,9 +28,8 @@ class EigenThumbnail(Method):
         self.axes = np.linalg.svd(rows - self.mean, full_matrices=False).Vh[: self.config.components]
         return {}
 
-    def embed(self, images: Images) -> Descriptors:
-        rows = (thumbnails(images) - self.mean) @ self.axes.T
-        return rows / np.linalg.norm(rows, axis=1, keepdims=True)
+    def embed(self, images: Images) -> Embeddings:
+        return (thumbnails(images) - self.mean) @ self.axes.T
 
     def save(self) -> Weights:
         return {"mean": self.mean, "axes": self.axes}

@@ -10,6 +10,8 @@ from geobench_plugins.categorization.svm import Kernel, Svm
 class Prior(Classifier):
     """Gives every photo each label's frequency in training, without looking at it."""
 
+    version = 1
+
     def fit(self, training: Training) -> Curves:
         self.frequencies = training.labels.mean(axis=0, dtype=np.float32)
         return {}
@@ -32,6 +34,7 @@ class PatchSvmConfig(PatchConfig):
 class PatchSvm(PatchClassifier):
     """An SVM on the mean feature of the patches that DMCMF chooses."""
 
+    version = 1
     config: PatchSvmConfig
 
     def _means(self, features: list[Features]) -> Features:

@@ -1,5 +1,6 @@
 """A timm network fine-tuned on shrunken photos."""
 
+from collections.abc import Sequence
 from functools import cache, partial
 
 import numpy as np
@@ -8,20 +9,20 @@ from numpy.typing import NDArray
 from pydantic import Field
 from torch import Tensor, nn
 
-from geobench.api import Classifier, Curves, FitOnly, Images, LabelScores, Pixels, Training, Weights
+from geobench.api import Classifier, Curves, FitOnly, Images, LabelScores, Pixels, Sample, Training, Weights
 from geobench.engine import inference
 from geobench.engine.backbones import load_backbone
 from geobench.engine.optimisation import TrainingConfig
 from geobench.engine.state import load_state, save_state
 from geobench.engine.trainer import train
 from geobench_plugins.backbone_config import CHECK_BACKBONE
-from geobench_plugins.categorization.probe import ProbeConfig
-from geobench_plugins.categorization.training import LabelledLoader, LabelObjective, Loss
+from geobench_plugins.categorization.probe import PhotoConfig
+from geobench_plugins.categorization.training import LabelledLoader, LabelObjective, Loss, steps_per_epoch
 
 _BYTES_KEPT_DECODED = 2 << 30
 
 
-class FinetuneConfig(TrainingConfig, ProbeConfig):
+class FinetuneConfig(TrainingConfig, PhotoConfig):
     batch_size: FitOnly[int] = Field(32, ge=2)
     """Photos in a step."""
     loss: FitOnly[Loss] = "cross-entropy"
@@ -43,6 +44,7 @@ class LabelNetwork(nn.Module):
 class Finetune(Classifier):
     """A CNN or transformer trained end to end, on photos that are turned and mirrored at random."""
 
+    version = 1
     config: FinetuneConfig
     check_settings = CHECK_BACKBONE | {"image_size": 64, "epochs": 1}
     defaults = {
@@ -60,13 +62,16 @@ class Finetune(Classifier):
         "vit": {"backbone": "vit_small_patch16_224.augreg_in21k_ft_in1k"},
     }
 
-    @property
-    def family(self) -> str:
-        return self.config.family
+    @classmethod
+    def families(cls, config: FinetuneConfig) -> tuple[str, ...]:
+        return ("finetune", config.family)
 
     @property
     def fits_together(self) -> bool:
         return True
+
+    def training_steps(self, samples: Sequence[Sample]) -> int:
+        return self.config.epochs * steps_per_epoch(len(samples), self.config.batch_size)
 
     def fit(self, training: Training) -> Curves:
         config = self.config

@@ -11,6 +11,7 @@ import torch
 from geobench.api import Features, Pixels, Runtime
 from geobench.engine import inference
 from geobench.engine.backbones import Backbone, load_backbone
+from geobench.engine.files import Stamp
 from geobench_plugins.backbone_config import BackboneConfig
 
 
@@ -18,9 +19,7 @@ def describe_batches(
     config: BackboneConfig, batches: Iterable[Pixels], side: int, flip: bool, runtime: Runtime
 ) -> Features:
     weights = config.backbone_weights
-    backbone = _loaded(
-        config.backbone, side, config.pretrained, weights, weights and weights.stat().st_mtime_ns, runtime
-    )
+    backbone = _loaded(config.backbone, side, config.pretrained, weights, weights and Stamp.of(weights), runtime)
     return inference.run_network(lambda images: backbone.pooled(backbone(images)), batches, flip, runtime)
 
 
@@ -33,7 +32,7 @@ def describe_squares(config: BackboneConfig, squares: Pixels, runtime: Runtime) 
 
 @lru_cache(maxsize=1)  # features are extracted in many short calls
 def _loaded(
-    name: str, side: int, pretrained: bool, weights: Path | None, version: int | None, runtime: Runtime
+    name: str, side: int, pretrained: bool, weights: Path | None, stamp: Stamp | None, runtime: Runtime
 ) -> Backbone:
     with torch.random.fork_rng([]):
         torch.manual_seed(0)  # the cache of features knows no seed

@@ -9,19 +9,24 @@ from sklearn.linear_model import LogisticRegression
 
 from geobench.api import Classifier, Curves, Features, Images, Labels, LabelScores, Runtime, Training, Weights
 from geobench.engine import inference
-from geobench_plugins.backbone_config import CHECK_BACKBONE, BackboneConfig
+from geobench_plugins.backbone_config import CHECK_BACKBONE, BackboneConfig, FrozenBackboneConfig
 from geobench_plugins.categorization import frozen_backbone
 from geobench_plugins.categorization.confident_learning import cross_fitted, doubtful
 from geobench_plugins.categorization.linear import LinearModel, choose_strength, fit_each_label
 
 
-class ProbeConfig(BackboneConfig):
+class PhotoConfig(BackboneConfig):
     backbone: str = "convnext_tiny.fb_in22k_ft_in1k"
     """A timm model name."""
     image_size: int = Field(224, ge=16, le=4096)
     """The whole photo is shrunk to a square of this side."""
     flip: bool = True
     """Add the mirrored photo's feature."""
+
+
+class ProbeConfig(FrozenBackboneConfig, PhotoConfig):
+    backbone: str = PhotoConfig().backbone
+    """A timm model name."""
 
 
 @dataclass(frozen=True)
@@ -46,12 +51,13 @@ def logistic(rows: Features, labels: Labels, strength: float, trusted: Labels | 
 class Probe(Classifier):
     """Logistic regression for each label on a frozen backbone's feature of the shrunken photo."""
 
+    version = 1
     config: ProbeConfig
     check_settings = CHECK_BACKBONE | {"image_size": 64}
 
-    @property
-    def family(self) -> str:
-        return self.config.family
+    @classmethod
+    def families(cls, config: ProbeConfig) -> tuple[str, ...]:
+        return (config.family,)
 
     @property
     def borrowed_parameters(self) -> int:
@@ -90,6 +96,8 @@ class Probe(Classifier):
 class Confident(Probe):
     """The probe, fitted without the labels that its cross-fitted copies confidently contradict."""
 
+    version = 1
+
     def learn(self, rows: Features, labels: Labels) -> None:
         chances = expit(self._unseen_scores(rows, labels))
         self.suspects = doubtful(chances, labels) & ((chances > 0.5) != labels)
@@ -98,6 +106,8 @@ class Confident(Probe):
 
 class LabelCorrelation(Probe):
     """The probe, then a second logistic layer that reads every label's cross-fitted score to correct each."""
+
+    version = 1
 
     def learn(self, rows: Features, labels: Labels) -> None:
         first, scores = logistic(rows, labels, self.strength), self._unseen_scores(rows, labels)

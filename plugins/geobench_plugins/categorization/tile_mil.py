@@ -2,7 +2,7 @@
 
 import math
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
 
@@ -12,18 +12,32 @@ from numpy.typing import NDArray
 from pydantic import Field
 from torch import Tensor, nn
 
-from geobench.api import Classifier, Curves, Features, FitOnly, Images, LabelScores, Pixels, Runtime, Training, Weights
+from geobench.api import (
+    Classifier,
+    Curves,
+    Features,
+    FitOnly,
+    Images,
+    LabelScores,
+    Pixels,
+    Runtime,
+    Sample,
+    Training,
+    Weights,
+)
 from geobench.engine import inference
 from geobench.engine.optimisation import TrainingConfig
 from geobench.engine.state import load_state, save_state
 from geobench.engine.threads import batched
 from geobench.engine.trainer import train
-from geobench_plugins.backbone_config import CHECK_BACKBONE, BackboneConfig
+from geobench_plugins.backbone_config import CHECK_BACKBONE, FrozenBackboneConfig
 from geobench_plugins.categorization import frozen_backbone
-from geobench_plugins.categorization.training import LabelledLoader, LabelObjective
+from geobench_plugins.categorization.training import LabelledLoader, LabelObjective, steps_per_epoch
+
+_BATCH_SIZE = 16
 
 
-class TileConfig(BackboneConfig):
+class TileConfig(FrozenBackboneConfig):
     backbone: str = "mobilenetv3_small_100.lamb_in1k"
     """A timm model name. It sees every pixel, so a small one is the practical choice."""
     tile_size: int = Field(256, ge=16, le=1024)
@@ -86,6 +100,7 @@ class TileHead(nn.Module):
 class TileMil(Classifier):
     """A frozen backbone describes every tile, and a photo has a label if one of its tiles shows it."""
 
+    version = 1
     config: TileMilConfig
     check_settings = CHECK_BACKBONE | {"tile_size": 64, "steps": 5}
 
@@ -96,6 +111,10 @@ class TileMil(Classifier):
     def _bags(self, images: Images) -> list[Features]:
         return images.features(TileExtractor(TileConfig.part_of(self.config), self.runtime))
 
+    def training_steps(self, samples: Sequence[Sample]) -> int:
+        each = steps_per_epoch(len(samples), _BATCH_SIZE)
+        return math.ceil(self.config.steps / each) * each
+
     def fit(self, training: Training) -> Curves:
         bags, config = self._bags(training.images), self.config
         self.head = TileHead(bags[0].shape[1], training.labels.shape[1])
@@ -105,8 +124,8 @@ class TileMil(Classifier):
         def load(rows: NDArray[np.intp], rng: np.random.Generator) -> Features:
             return nn.utils.rnn.pad_sequence([torch.from_numpy(bags[row]) for row in rows], True, math.nan).numpy()
 
-        loader = LabelledLoader(load, training.labels, 16, self.runtime.seed)
-        epochs = math.ceil(config.steps / loader.steps_per_epoch)
+        loader = LabelledLoader(load, training.labels, _BATCH_SIZE, self.runtime.seed)
+        epochs = self.training_steps(training.samples) // loader.steps_per_epoch
         schedule = TrainingConfig(
             epochs=epochs, optimizer="adamw", lr=config.head_lr, weight_decay=config.head_decay, schedule="cosine"
         )

@@ -17,6 +17,10 @@ from geobench.engine.trainer import Batch
 Loss = Literal["cross-entropy", "asymmetric", "large-loss"]
 
 
+def steps_per_epoch(photos: int, batch_size: int) -> int:
+    return max(1, photos // batch_size)
+
+
 class LabelledLoader:
     """A `BatchLoader`. A batch holds `inputs`, `labels`, and the `progress` of training from 0 to 1."""
 
@@ -29,7 +33,7 @@ class LabelledLoader:
     ) -> None:
         self._load, self._labels, self._seed = load, labels, seed
         self._size = min(size, len(labels))
-        self.steps_per_epoch = len(labels) // self._size
+        self.steps_per_epoch = steps_per_epoch(len(labels), size)
 
     def batches(self, steps: range) -> Iterator[Batch]:
         share = own_part_of_batch(self._size)

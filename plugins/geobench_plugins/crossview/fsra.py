@@ -45,6 +45,7 @@ class Fsra(TripletMethod):
     Hugging Face hub.
     """
 
+    version = 1
     config: FsraConfig
     defaults = {
         **TripletMethod.defaults,

@@ -1,6 +1,6 @@
 """Batches of augmented satellite and drone images, with their places as class numbers."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Literal, Self
 
@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from pydantic import Field, model_validator
 
-from geobench.api import Config, FitOnly, GeobenchError, Pixels, Resize, Training
+from geobench.api import Config, FitOnly, GeobenchError, Pixels, Resize, Sample, Training
 from geobench.engine.distributed import own_part_of_batch
 from geobench.engine.threads import batched, map_ahead
 from geobench.engine.trainer import Batch
@@ -43,6 +43,21 @@ class LoaderConfig(Config):
         return self
 
 
+def steps_per_epoch(samples: Sequence[Sample], config: LoaderConfig) -> int:
+    sampler, places = Sampler(samples), len({sample.place for sample in samples})
+    if config.sampling == "independent":
+        fewest, what = min(len(sampler.satellites), len(sampler.drones)), "training images of one view"
+    else:
+        fewest, what = len(sampler.paired_places), "training places with both views"
+    if fewest * config.repeats < config.batch_size:
+        raise GeobenchError(
+            f"A step takes {config.batch_size} images of each view, but there are only {fewest} {what}. "
+            "Lower batch_size."
+        )
+    counts = {"satellites": len(sampler.satellites), "places": places, "drones": len(sampler.drones)}
+    return max(1, counts[config.epoch_over] * config.repeats // config.batch_size)
+
+
 class PairLoader:
     """A `BatchLoader`. A batch holds `<view>` [B, H, W, 3] and `<view>_place` [B] for both views."""
 
@@ -51,18 +66,7 @@ class PairLoader:
         self._image_size, self._resize = image_size, resize
         names, self._place_of = np.unique([sample.place for sample in training.samples], return_inverse=True)
         self.places = len(names)
-        self._sampler = sampler = Sampler(training.samples)
-        if config.sampling == "independent":
-            fewest, what = min(len(sampler.satellites), len(sampler.drones)), "training images of one view"
-        else:
-            fewest, what = len(sampler.paired_places), "training places with both views"
-        if fewest * config.repeats < config.batch_size:
-            raise GeobenchError(
-                f"A step takes {config.batch_size} images of each view, but there are only {fewest} {what}. "
-                "Lower batch_size."
-            )
-        counts = {"satellites": len(sampler.satellites), "places": self.places, "drones": len(sampler.drones)}
-        self.steps_per_epoch = max(1, counts[config.epoch_over] * config.repeats // config.batch_size)
+        self._sampler, self.steps_per_epoch = Sampler(training.samples), steps_per_epoch(training.samples, config)
 
     def _draw(self) -> Iterator[list[Pair]]:
         config, rng = self._config, np.random.default_rng(self._seed)

@@ -9,6 +9,7 @@ from geobench_plugins.crossview.sdpl import PartMethod
 class Instance(PartMethod):
     """One head on the whole map's mean, trained to tell the training places apart in both views."""
 
+    version = 1
     defaults = {
         "last_stride": 1,
         "partition": "rings",
@@ -26,4 +27,5 @@ class Instance(PartMethod):
 class Lpn(Instance):
     """The instance-loss baseline with a head for each of four square rings."""
 
+    version = 1
     defaults = {**Instance.defaults, "rings": 4, "geometry": "released", "lr": 1e-3}

@@ -45,6 +45,7 @@ class MccgNetwork(HeadedNetwork):
 class Mccg(TripletMethod):
     """A ConvNeXt with three heads: on its pooled feature, and on its map under two cross-dimension gates."""
 
+    version = 1
     defaults = {
         **TripletMethod.defaults,
         "backbone": "convnext_tiny.fb_in22k_ft_in1k",

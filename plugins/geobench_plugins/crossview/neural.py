@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from geobench.api import (
     Curves,
-    Descriptors,
+    Embeddings,
     EmbedOnly,
     Images,
     Method,
@@ -56,9 +56,9 @@ class NeuralMethod(Method):
         """The untrained network around a backbone."""
         return Network(backbone)
 
-    @property
-    def family(self) -> str | None:
-        return self.config.family
+    @classmethod
+    def families(cls, config: NeuralConfig) -> tuple[str, ...]:
+        return (config.family,)
 
     def _build(self, pretrained: bool, drop_path: float = 0) -> Network:
         config = self.config
@@ -81,7 +81,7 @@ class NeuralMethod(Method):
         load_state(self.network, weights, f"{self.config.backbone} at {self.config.image_size} px")
         inference.prepare_for_inference(self.network, self.network.backbone.model, self.runtime)
 
-    def embed(self, images: Images) -> Descriptors:
+    def embed(self, images: Images) -> Embeddings:
         config = self.config
         return inference.embed(self.network, images, config.image_size, config.resize, config.flip, self.runtime)
 

@@ -68,6 +68,7 @@ class Sample4Geo(TrainedMethod):
     One epoch is the recipe: it passes over every drone image, 54 times as many pairs as an epoch over the places.
     """
 
+    version = 1
     config: Sample4GeoConfig
     defaults = {
         **EVALUATION,

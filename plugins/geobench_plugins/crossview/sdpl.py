@@ -77,6 +77,7 @@ class PartMethod(TrainedMethod):
 class Sdpl(PartMethod):
     """Pools every run of neighbouring square rings around three centres, and fuses them with learned weights."""
 
+    version = 1
     defaults = {
         "image_size": 512,
         "last_stride": 1,

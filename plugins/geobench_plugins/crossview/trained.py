@@ -2,14 +2,15 @@
 
 import logging
 from abc import abstractmethod
+from collections.abc import Sequence
 
 from pydantic import Field
 from torch import nn
 
-from geobench.api import Curves, FitOnly, Training
+from geobench.api import Curves, FitOnly, Sample, Training
 from geobench.engine.optimisation import TrainingConfig
 from geobench.engine.trainer import train
-from geobench_plugins.crossview.loader import LoaderConfig, PairLoader
+from geobench_plugins.crossview.loader import LoaderConfig, PairLoader, steps_per_epoch
 from geobench_plugins.crossview.neural import NeuralConfig, NeuralMethod
 
 log = logging.getLogger("geobench.plugins")
@@ -39,6 +40,10 @@ class TrainedMethod(NeuralMethod):
     def objective(self, places: int) -> Objective:
         """What `self.network` is trained to minimise, given the number of training places."""
 
+    @classmethod
+    def families(cls, config: NeuralConfig) -> tuple[str, ...]:
+        return ("pairs", *super().families(config))
+
     @property
     def trains(self) -> bool:
         return self.config.epochs > 0
@@ -50,6 +55,9 @@ class TrainedMethod(NeuralMethod):
     @property
     def marks(self) -> list[str]:
         return ["trained with shifts"] if self.trains and self.config.train_shift else []
+
+    def training_steps(self, samples: Sequence[Sample]) -> int:
+        return self.config.epochs * steps_per_epoch(samples, self.config)
 
     def fit(self, training: Training) -> Curves:
         if not self.trains:

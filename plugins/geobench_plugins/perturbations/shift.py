@@ -38,6 +38,9 @@ class Shift(Perturbation):
                 words.append(f"{length // math.gcd(x, y)} {word}" if x and y and abs(x) != abs(y) else word)
         return " ".join(words) + " black" * (self.config.fill == "black")
 
+    def displacement(self) -> tuple[int, int] | None:
+        return (self.config.x, self.config.y) if self.config.fill == "mirror" else None
+
     def apply(self, image: Pixels, rng: np.random.Generator) -> Pixels:
         return shifted(image, self.config.x, self.config.y, self.config.fill)
 

@@ -51,6 +51,7 @@ class Dmcmf(PatchClassifier):
     Its solver runs on the CPU.
     """
 
+    version = 1
     config: DmcmfConfig
     presets = {
         "paper": {},

@@ -9,9 +9,9 @@ import numpy as np
 from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
 from threadpoolctl import threadpool_limits
 
-from geobench.api import Classifier, Features, FitOnly, Images, Pixels, Runtime, Weights
+from geobench.api import Classifier, Features, Images, Pixels, Runtime, Weights
 from geobench.engine.threads import batched
-from geobench_plugins.backbone_config import CHECK_BACKBONE, BackboneConfig
+from geobench_plugins.backbone_config import CHECK_BACKBONE, BackboneConfig, FrozenBackboneConfig
 from geobench_plugins.categorization.dmcmf import features, proposals
 from geobench_plugins.categorization.dmcmf.proposals import Boxes
 from geobench_plugins.categorization.dmcmf.selection import select
@@ -19,7 +19,7 @@ from geobench_plugins.categorization.dmcmf.selection import select
 _DEEP_SIDE = 64
 
 
-class PatchConfig(BackboneConfig):
+class PatchConfig(FrozenBackboneConfig):
     backbone: str = "resnet18.a1_in1k"
     """The timm model that gives `deep` features."""
     patches: int = Field(16, ge=1, le=256)
@@ -28,7 +28,7 @@ class PatchConfig(BackboneConfig):
     """`deep` takes the backbone's features of a 64 px crop, reduced to 137 values."""
     search_tile: int = Field(1024, ge=64)
     """A larger photo is also searched in tiles of about this side, so that small objects can be found."""
-    bing_folder: FitOnly[Path | None] = None
+    bing_folder: Path | None = None
     """A folder with OpenCV's trained BING filter, in place of the built-in ring."""
 
     @model_serializer(mode="wrap")

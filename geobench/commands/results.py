@@ -1,0 +1,130 @@
+"""The commands that work on an output folder: `compare`, `leaderboard`, `sync`, `ui` and `cache`."""
+
+import logging
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+from geobench.api import GeobenchError
+from geobench.api.errors import unknown_name
+from geobench.pipeline.conditions import complete_suites
+from geobench.reports import tracking
+from geobench.reports.comparison import Comparison, compare_rows
+from geobench.reports.leaderboard import publish, write_leaderboards
+from geobench.reports.quoted import quoted_tasks
+from geobench.reports.rows import find_row
+from geobench.results.cache import PARTIAL, STAGES, clear_stage, stage_files
+from geobench.results.store import PathLike, RunName, Store
+
+log = logging.getLogger(__name__)
+
+_LOOPBACK = "127.0.0.1"
+
+
+def compare(a: RunName, b: RunName, *, task: str | None = None, out: PathLike | None = None) -> Comparison:
+    """A minus B for every score that both have and for each suite's mean, with a paired 95% interval and a p-value.
+
+    A run is a record, its file or id, or a name on the leaderboard, which stands for the mean of its seeds.
+    Runs of different tasks, task versions or test data are refused.
+    """
+    store = Store(out)
+    first, second = find_row(store, a, task), find_row(store, b, task)
+    return compare_rows(first, second, store, complete_suites(first.conditions))
+
+
+def leaderboard(task: str | None = None, *, out: PathLike | None = None, to: PathLike | None = None) -> list[Path]:
+    """Rebuild the Markdown leaderboard of one task, or of all, from the records in `out`. Returns the files.
+
+    A task without records has a board if figures are quoted for it. With `to`, the records are added to those in that
+    folder instead, and all boards there are rebuilt, ready to be shared.
+    """
+    store = Store(out)
+    if to is not None:
+        only_rebuilds = task is None and not store.tasks() and Store(to).tasks()
+        return publish([] if only_rebuilds else store.all_records(task), store, Path(to))
+    if task not in quoted_tasks():
+        store.require_records(task)
+    return write_leaderboards(store, [task] if task else store.tasks())
+
+
+def sync(*, task: str | None = None, out: PathLike | None = None, tracking_uri: str | None = None) -> int:
+    """Send to MLflow every record that is not there yet. Returns how many records it now holds from `out`."""
+    store = Store(out)
+    records = store.all_records(task)
+    if not tracking.log_records(records, store, tracking_uri):
+        raise GeobenchError("Not all records reached MLflow. Check the tracking URI and try again.")
+    return len(records)
+
+
+def ui(*, out: PathLike | None = None, port: int = 5000, tracking_uri: str | None = None) -> None:
+    """Serve the MLflow UI for the runs in `out` on loopback, until interrupted."""
+    store = Store(out)
+    uri = tracking.tracking_uri(store, tracking_uri)
+    if not tracking.is_database(uri):
+        raise GeobenchError(f"Runs go to {tracking.without_password(uri)}, which is not a database. Open that server.")
+    if uri == tracking.embedded_uri(store) and not (store.root / "mlflow.db").exists():
+        raise GeobenchError(f"There is no MLflow store in {store.root}. Run something first, or pass --out.")
+    _require_free(port)
+    log.info("Serving the MLflow UI at http://%s:%d (Ctrl-C stops it).", _LOOPBACK, port)
+    command = [sys.executable, "-m", "mlflow", "server", "--host", _LOOPBACK, "--port", str(port), "--workers", "1"]
+    # In the environment, a password in the URI stays out of the process list. The job runner is of no use here.
+    settings = {"MLFLOW_BACKEND_STORE_URI": uri, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    environment = tracking.ENVIRONMENT_DEFAULTS | dict(os.environ) | settings
+    with subprocess.Popen([*command, "--no-serve-artifacts"], env=environment) as server:
+        try:
+            if server.wait() not in (0, -signal.SIGINT, -signal.SIGTERM):
+                raise GeobenchError("The MLflow server stopped with an error; its own message is above.")
+        finally:
+            server.terminate()
+            server.wait()  # after Ctrl-C, leaving the block would not
+
+
+def _require_free(port: int) -> None:
+    try:
+        socket.create_server((_LOOPBACK, port)).close()
+    except (OSError, OverflowError) as error:
+        raise GeobenchError(f"Cannot listen on port {port} ({error}). Choose another with --port.") from error
+
+
+class CacheUse(NamedTuple):
+    stage: str
+    holds: str
+    files: int
+    bytes: int
+
+
+def cache(stage: str | None = None, *, clear: bool = False, out: PathLike | None = None) -> list[CacheUse]:
+    """What the cache holds for each stage, or for one. With `clear`, that is then deleted.
+
+    Only files that geobench wrote are deleted, and the state of unfinished training only if that stage is named.
+    Records, checkpoints and MLflow's store are no part of the cache.
+    """
+    if stage is not None and stage not in STAGES:
+        raise unknown_name("cache stage", stage, STAGES)
+    store = Store(out)
+    if not store.root.is_dir():
+        raise GeobenchError(f"There is no output folder {store.root}. Pass --out.")
+    stages = [stage] if stage else [name for name in STAGES if not (clear and name == "training")]
+    sizes = {name: [file.stat().st_size for file in stage_files(store.cache, name)] for name in stages}
+    if clear:
+        if not any((store.root / own).is_dir() for own in (".locks", "records", "cache/sources")):
+            raise GeobenchError(
+                f"{store.root} is not an output folder of geobench, so nothing is deleted. Check --out."
+            )
+        if store.is_busy():
+            raise GeobenchError(f"A run is using {store.root}. Clear the cache once it has ended.")
+        for name in stages:
+            clear_stage(store.cache, name)
+        for pattern in (".*.partial", "checkpoints/.*.partial", "records/*/.*.partial"):  # left by killed runs
+            for leftover in (path for path in store.root.glob(pattern) if re.fullmatch(PARTIAL, path.name)):
+                leftover.unlink()
+        if not stage and stage_files(store.cache, "training"):
+            log.warning(
+                "Unfinished training is kept, so that it can resume. `geobench cache training --clear` deletes it."
+            )
+    return [CacheUse(name, STAGES[name].holds, len(own), sum(own)) for name, own in sizes.items()]

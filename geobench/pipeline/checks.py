@@ -1,0 +1,258 @@
+"""What `geobench check` tests: methods and perturbations on a few generated images, and a task's data."""
+
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import safetensors.numpy
+from PIL import Image
+
+from geobench.api import Embeddings, GeobenchError, Method, Priors, Protocol, Sample, Training, Weights
+from geobench.api.dataset import USUAL_VIEWS
+from geobench.api.errors import first_line
+from geobench.engine.decoding import verify
+from geobench.engine.images import ImageList, PerturbedSample
+from geobench.engine.progress import progress_bar
+from geobench.engine.ranking import to_unit_length
+from geobench.engine.threads import map_quick
+from geobench.pipeline.conditions import Condition, try_perturbation
+from geobench.pipeline.data import (
+    ImageIndex,
+    differences_from,
+    open_dataset,
+    overlap,
+    parts_of,
+    picture_of,
+    splits_of,
+    trained_on,
+)
+from geobench.pipeline.model import SearchedImageList, similarity_blocks
+from geobench.pipeline.settings import Recipe
+from geobench.registry import installed
+from geobench.results.checkpoints import weights_digest
+from geobench.tasks import Task
+
+_PLACES, _DRONES, _LABELS, _TESTED, _EXAMPLES = 8, 2, 3, 5, 10
+_PRIORS = {"height": 100.0, "heading": 0.0, "pitch": -90.0, "field_of_view": 60.0}
+
+
+class Finding(NamedTuple):
+    check: str
+    status: str
+    """"pass", "warn" or "fail"."""
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class _Pattern:
+    place: int
+    view: int
+
+    def __call__(self, source: Image.Image | None) -> Image.Image:
+        colours = Image.fromarray(np.random.default_rng(self.place).integers(30, 226, (6, 6, 3), dtype=np.uint8))
+        smooth = np.asarray(colours.resize((96 - 8 * self.view, 80), Image.Resampling.BILINEAR))
+        return Image.fromarray(
+            (smooth + np.random.default_rng(self.view).integers(-20, 20, smooth.shape)).astype(np.uint8)
+        )
+
+
+def _require(condition: Any, problem: str) -> None:
+    if not condition:
+        raise GeobenchError(problem)
+
+
+def _run(checks: dict[str, Callable[[], None]]) -> Iterator[Finding]:
+    """The others mean nothing if the first fails."""
+    for number, (name, check) in enumerate(checks.items()):
+        try:
+            check()
+            yield Finding(name, "pass")
+        except Exception as error:
+            kind = "" if isinstance(error, GeobenchError) else f"{type(error).__name__}: "
+            yield Finding(name, "fail", kind + first_line(error))
+            if not number:
+                return
+
+
+def generated_images(shown: Sequence[tuple[str, Priors]], first: int = 100) -> list[PerturbedSample]:
+    """One for each view and priors."""
+    samples = (Sample(str(n), view, "", render=_Pattern(first + n, n % 2)) for n, (view, _) in enumerate(shown))
+    return [PerturbedSample(sample, priors=priors) for sample, (_, priors) in zip(samples, shown, strict=True)]
+
+
+def answers_for(method: Method, images: Sequence[PerturbedSample], gallery: Sequence[PerturbedSample] = ()) -> Any:
+    """A row for each image: its embedding or its label scores, then what a search gives it."""
+
+    def searched(own: Sequence[PerturbedSample]) -> SearchedImageList:
+        def embed() -> Embeddings:
+            rows = np.array(method.embed(ImageList(own)), np.float32)
+            return to_unit_length(rows) if method.ranks_by == "cosine" else rows
+
+        return SearchedImageList(own, embed)
+
+    parts = [np.asarray(method.embed(ImageList(images)))] if type(method).embed is not Method.embed else []
+    if "search" in type(method).abilities:
+        parts.append(np.concatenate([*similarity_blocks(method, searched(images), searched(gallery or images))]))
+    _require(parts, "It has neither `embed`, `predict` nor `search`, so only its protocol can test it.")
+    return np.concatenate(parts, axis=-1)
+
+
+class MethodChecks:
+    def __init__(self, recipe: Recipe) -> None:
+        self._recipe = recipe
+        self._predicts = "predict" in recipe.method_type.abilities
+        self._views = ("photo", "photo") if self._predicts else ("drone", "satellite")
+        self._tested = generated_images([(self._views[n % 2], _PRIORS) for n in range(_TESTED)])
+        self._gallery = generated_images([(self._views[1], {})] * 2 * _PLACES)
+
+    def run(self) -> list[Finding]:
+        checks = {"shapes": self._shapes, "determinism": self._determinism, "save and load": self._save_and_load}
+        return [*_run(checks | {"independence of batch size and order": self._independence})]
+
+    def _fit(self) -> tuple[Method, Weights]:
+        labels = (np.arange(_PLACES).repeat(1 + _DRONES)[:, None] >> np.arange(_LABELS) & 1).astype(bool)
+        method, samples = self._recipe.build(), []
+        for row, (place, view) in enumerate(np.ndindex(_PLACES, 1 + _DRONES) if method.trains else ()):
+            names = tuple(map(str, np.flatnonzero(labels[row]))) if self._predicts else ()
+            samples.append(
+                Sample(str(row), self._views[not view], str(place), render=_Pattern(place, view), labels=names)
+            )
+        images = ImageList([PerturbedSample(sample, priors=_PRIORS) for sample in samples])
+        with tempfile.TemporaryDirectory() as folder:
+            method.fit(Training(samples, images, Path(folder), labels[: len(samples) * self._predicts]))
+        return method, {name: np.array(array, order="C") for name, array in method.save().items()}
+
+    @cached_property
+    def _fitted(self) -> tuple[Method, Weights]:
+        return self._fit()
+
+    def _answers(self, images: Sequence[PerturbedSample], method: Method | None = None) -> Any:
+        return answers_for(method or self._fitted[0], images, self._gallery)
+
+    @cached_property
+    def _expected(self) -> Any:
+        method, weights = self._fitted
+        method.load(weights)
+        return self._answers(self._tested)
+
+    def _same(self, rows: Any) -> bool:
+        scale = abs(self._expected[self._expected > np.finfo(np.float32).min]).max()
+        return np.shape(rows) == self._expected.shape and np.allclose(rows, self._expected, 1e-3, 1e-4 * scale)
+
+    def _shapes(self) -> None:
+        shape = self._expected.shape
+        wanted = (_TESTED, _LABELS if self._predicts else shape[-1])
+        _require(shape == wanted and all(shape), f"{_TESTED} images gave an array of shape {shape}, not {wanted}.")
+        _require(np.isfinite(self._expected).all(), "It gave NaN or infinity.")
+
+    def _determinism(self) -> None:
+        is_steady = self._same(self._answers(self._tested))
+        _require(is_steady, "The same images gave other rows. Is dropout or augmentation still on?")
+        same_weights = weights_digest(self._fit()[1]) == weights_digest(self._fitted[1])
+        _require(same_weights, "Two fits with one seed gave other weights. Seed all randomness from self.runtime.seed.")
+
+    def _save_and_load(self) -> None:
+        fresh = self._recipe.build()
+        fresh.load(safetensors.numpy.load(safetensors.numpy.save(self._fitted[1])))
+        is_whole = self._same(self._answers(self._tested, fresh))
+        _require(is_whole, "A loaded copy gives other rows. Does `save` return all that `fit` made?")
+
+    def _independence(self) -> None:
+        alone = np.concatenate([self._answers([image]) for image in self._tested])
+        backward = self._answers(self._tested[::-1])[::-1]
+        _require(self._same(alone) and self._same(backward), "An image's row depends on the other images.")
+
+
+def check_perturbation(condition: Condition, on_any_task: bool) -> list[Finding]:
+    perturbation = condition.perturbation
+    assert perturbation
+
+    def declarations() -> None:
+        for name in ("views", "roles"):
+            declared = getattr(perturbation, name)
+            _require(isinstance(declared, tuple | list) and declared, f"`{name}` must be a tuple of names.")
+        _require(set(perturbation.roles) <= {"query", "gallery", "training"}, "The roles are query and gallery.")
+        _require(perturbation.stage in ("native", "resized", "labels"), "The stage is native or resized.")
+
+    def shapes() -> None:
+        given, result = try_perturbation(perturbation, 0)
+        may_resize = perturbation.stage == "native" and result.shape[2:] == (3,)
+        fits = result.dtype == given.dtype and (may_resize or result.shape == given.shape)
+        _require(fits, f"{given.dtype} {given.shape} became {result.dtype} {result.shape}.")
+
+    def determinism() -> None:
+        first, _, again = (try_perturbation(perturbation, seed)[1] for seed in (0, 1, 0))
+        _require(np.array_equal(first, again), "One seed gave two results. Draw only from the `rng` that is given.")
+
+    findings = [*_run({"declarations": declarations, "shapes": shapes, "determinism": determinism})]
+    if on_any_task and findings[0].status == "pass" and set(perturbation.views).isdisjoint(USUAL_VIEWS):
+        problem = f"Its views are not among {', '.join(USUAL_VIEWS)}. If your task has others, add --task."
+        findings.append(Finding("it touches some image", "warn", problem))
+    return findings
+
+
+def check_data(task: Task, folder: Path | None, validation: bool, conditions: Sequence[Condition]) -> Iterator[Finding]:
+    protocol, dataset = installed().find("protocol", task.protocol).load(Protocol), open_dataset(task, folder)
+    splits = splits_of(dataset, validation)
+    parts = parts_of(splits, protocol)
+    try:
+        parts["train"] = dataset.train()
+    except GeobenchError as error:
+        yield Finding("training data", "warn", f"{error} Only methods that do not train can run.")
+    counts = ", ".join(f"{name} {len(samples):,}" for name, samples in parts.items())
+    untestable = any(not samples for name, samples in parts.items() if name != "train")
+    yield Finding("images", "fail" if untestable else "pass" if all(parts.values()) else "warn", counts)
+
+    unreadable = _unreadable({sample.path: None for samples in parts.values() for sample in samples if sample.path})
+    yield _finding("every file is readable", unreadable.values(), "unreadable")
+    index = ImageIndex()
+    readable = {name: index.fingerprint([s for s in own if s.path not in unreadable]) for name, own in parts.items()}
+    if task.release:
+        differences = [
+            text for name, own in parts.items() for text in differences_from(task.release, name, own, index.facts)
+        ]
+        yield Finding("the official release", "warn" if differences else "pass", "\n".join(differences))
+
+    broken: dict[tuple[str, str], list[str]] = {}
+    for name, split in splits.items():
+        for statement, ids, called in protocol().requirements(split):
+            broken.setdefault((statement, called), []).extend(f"{name}: {own}" for own in ids)
+    yield from (_finding(statement, ids, called) for (statement, called), ids in broken.items())
+    if untouched := [c.name for c in conditions if not c.label_noise and not any(map(c.applies_to, splits.values()))]:
+        yield _finding("it touches some image", untouched, "does not")
+
+    train, queries = readable.get("train") or index.fingerprint([]), [readable[f"{name}_queries"] for name in splits]
+    places, copies = overlap(trained_on(task.dataset, train), task.dataset, queries)
+    yield _finding("no place is in both training and the test queries", places, "shared")
+    originals = {picture_of(content): s.id for s, content in zip(train.samples, train.contents, strict=True)}
+    pictures = {s.id: picture_of(c) for own in queries for s, c in zip(own.samples, own.contents, strict=True)}
+    twins = (f"{originals.get(pictures[copy])} = {copy}" for copy in copies)
+    yield _finding("no image is in both training and the test queries", twins, "identical")
+
+
+def _unreadable(paths: dict[Path, None]) -> dict[Path, str]:
+    def problem(path: Path) -> str | None:
+        try:
+            verify(path)
+        except GeobenchError as error:
+            return str(error)
+        return None
+
+    problems = {}
+    with progress_bar("Checking images", len(paths), "file") as bar:
+        for path, text in zip(paths, map_quick(problem, paths), strict=True):
+            bar.update()
+            if text:
+                problems[path] = text
+    return problems
+
+
+def _finding(check: str, faults: Iterable[str], kind: str) -> Finding:
+    faults = list(faults)
+    if not faults:
+        return Finding(check, "pass")
+    return Finding(check, "fail", "\n".join([f"{len(faults):,} {kind}:", *faults[:_EXAMPLES]]))

@@ -1,0 +1,316 @@
+"""A fitted method as protocols call it. Equal images are embedded once, and never again once they are in the cache."""
+
+import time
+import uuid
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from geobench.api import (
+    Embeddings,
+    Extractor,
+    Features,
+    GeobenchError,
+    LabelScores,
+    Method,
+    Role,
+    Runtime,
+    Sample,
+    Similarities,
+    Weights,
+)
+from geobench.api.dataset import Indices
+from geobench.api.method import LONGEST_EMBEDDING
+from geobench.engine import distributed
+from geobench.engine.devices import hardware_name
+from geobench.engine.files import unchanged
+from geobench.engine.images import ImageList, PerturbedSample
+from geobench.engine.progress import progress_bar
+from geobench.engine.ranking import dot_products, to_unit_length
+from geobench.engine.threads import batched
+from geobench.identity import code_of, digest, public_settings
+from geobench.pipeline.conditions import CLEAN_CONDITION
+from geobench.pipeline.data import ImageIndex
+from geobench.pipeline.settings import Recipe
+from geobench.results.cache import clear_stage, load_cached, save_arrays, save_shard, shards_holding
+from geobench.results.checkpoints import Checkpoint
+from geobench.results.record import CLEAN, Throughput
+
+# An interruption loses at most one shard. Each shard restarts the decoding pipeline, which a GPU would feel.
+_CPU_SHARD, _GPU_SHARD, _FEATURE_SHARD = 512, 4096, 128
+
+
+class Stopwatch:
+    """Time spent in each stage. That of a stage within another counts once."""
+
+    def __init__(self) -> None:
+        self._started = time.perf_counter()
+        self._seconds = dict.fromkeys(("data", "fit", "embed", "score"), 0.0)
+
+    @contextmanager
+    def timing(self, stage: str) -> Iterator[None]:
+        started, counted = time.perf_counter(), sum(self._seconds.values())
+        yield
+        self._seconds[stage] += time.perf_counter() - started - (sum(self._seconds.values()) - counted)
+
+    def read(self) -> dict[str, float]:
+        seconds = self._seconds | {"total": time.perf_counter() - self._started}
+        return {stage: round(value, 3) for stage, value in seconds.items()}
+
+
+class FeatureCache:
+    """What extractors compute from each image. Runs that differ only after that step share it."""
+
+    def __init__(self, cache: Path, runtime: Runtime, force: bool = False) -> None:
+        self._cache, self._force, self._keys = cache, force, set[str]()
+        self._machine = (runtime.device.partition(":")[0], runtime.precision)
+        self.hits = 0
+
+    def __call__(self, extractor: Extractor, images: Sequence[PerturbedSample]) -> list[Features]:
+        code = code_of(type(extractor), "geobench.engine.images")
+        key = digest(
+            code.exact_digest, code.parts, type(extractor).__name__, public_settings(extractor.config), self._machine
+        )[:16]
+        folder, missing = self._cache / "features" / key, {image.key: image for image in images}
+        found: dict[str, Features] = {}
+        for keys, shard in shards_holding(folder, missing):
+            matrices = zip(keys, np.split(shard["rows"], shard["ends"][:-1]), strict=True)
+            found |= {own: matrix for own, matrix in matrices if own in missing}
+        if key not in self._keys and (self._force or (found and not code.is_released)):
+            self._keys.add(key)
+            if self._force or not self._gives_the_same(extractor, missing[first := next(iter(found))], found[first]):
+                clear_stage(self._cache, "features", key)
+                found = {}
+        self.hits += len(found)
+        with progress_bar("Extracting features", len(missing) - len(found), "image") as bar:
+            for keys in batched([own for own in missing if own not in found], _FEATURE_SHARD):
+                extracted = list(extractor(ImageList([missing[own] for own in keys], bar.update)))
+                found |= zip(keys, extracted, strict=True)
+                if not any(missing[own].perturbation for own in keys):
+                    save_shard(folder, keys, rows=np.concatenate(extracted), ends=np.cumsum([*map(len, extracted)]))
+        return [found[image.key] for image in images]
+
+    def _gives_the_same(self, extractor: Extractor, image: PerturbedSample, cached: Features) -> bool:
+        return are_close(next(iter(extractor(ImageList([image])))), cached, self._machine[1])
+
+
+def are_close(first: Any, second: Any, precision: str) -> bool:
+    """But for the rounding that another batch size or thread count brings."""
+    tolerance = 1e-4 if precision == "float32" else 3e-2
+    first, second = np.asarray(first, float), np.asarray(second, float)
+    return first.shape == second.shape and bool(np.linalg.norm(first - second) <= tolerance * np.linalg.norm(second))
+
+
+class SearchedImageList(ImageList):
+    """Implements `geobench.api.SearchedImages`."""
+
+    def __init__(
+        self, images: Sequence[PerturbedSample], embed: Callable[[], Embeddings], features: FeatureCache | None = None
+    ) -> None:
+        super().__init__(images, cache=features)
+        self.embeddings = embed
+
+
+def model_key(recipe: Recipe, weights_digest: str) -> str:
+    """No released method draws random numbers once it is fitted, so their seeds share embeddings."""
+    return digest(recipe.identity("embed"), weights_digest, recipe.code.is_released or recipe.runtime.seed)[:16]
+
+
+class FittedModel:
+    """Implements `geobench.api.Model`."""
+
+    def __init__(
+        self,
+        recipe: Recipe,
+        weights: Weights,
+        index: ImageIndex,
+        folder: Path | None = None,
+        features: FeatureCache | None = None,
+        stopwatch: Stopwatch | None = None,
+    ) -> None:
+        """`folder` caches its embeddings."""
+        self._recipe, self._weights, self._index, self._folder = recipe, weights, index, folder
+        self._features, self._stopwatch = features, stopwatch or Stopwatch()
+        self._clean_work: list[tuple[int, float]] = []
+        self.abilities: Sequence[str] = recipe.method_type.abilities
+        self.calibration: Mapping[str, Any] = {}
+        self.condition, self.title = CLEAN_CONDITION, "Embedding"
+        self.images_embedded = self.embedding_size = 0
+
+    @classmethod
+    def of(
+        cls,
+        recipe: Recipe,
+        checkpoint: Checkpoint,
+        index: ImageIndex,
+        cache: Path,
+        features: FeatureCache | None = None,
+        stopwatch: Stopwatch | None = None,
+    ) -> "FittedModel":
+        folder = cache / "descriptors" / model_key(recipe, checkpoint.metadata.digest)
+        model = cls(
+            recipe, checkpoint.weights, index, folder, features or FeatureCache(cache, recipe.runtime), stopwatch
+        )
+        model.calibration = checkpoint.metadata.calibration
+        return model
+
+    @cached_property
+    def method(self) -> Method:
+        with unchanged(self._recipe.files_of("embed")):
+            return _loaded(self._recipe, self._weights)
+
+    def images(self, samples: Sequence[Sample], role: Role = "query") -> ImageList:
+        return ImageList(self._index.images(samples, self.condition, role), cache=self._features)
+
+    def predict(self, samples: Sequence[Sample]) -> LabelScores:
+        """The method's rows as it gives them."""
+        return self._rows(self._index.images(samples, self.condition))
+
+    def embed(self, samples: Sequence[Sample], role: Role = "query") -> Embeddings:
+        return self._comparable(self._index.images(samples, self.condition, role))
+
+    def _comparable(self, images: Sequence[PerturbedSample]) -> Embeddings:
+        rows = self._rows(images)
+        return to_unit_length(rows) if self._recipe.method_type.ranks_by == "cosine" else rows
+
+    def search(self, queries: Sequence[Sample], gallery: Sequence[Sample]) -> Iterator[tuple[Indices, Similarities]]:
+        if "search" not in self.abilities:
+            yield from dot_products(self.embed(queries), self.embed(gallery, "gallery"))
+            return
+        (asked, row_of), (shown, column_of) = self._shuffled(queries, "query"), self._shuffled(gallery, "gallery")
+        by_row, start = np.argsort(row_of), 0
+        with unchanged(self._recipe.files_of("embed")):
+            for block in similarity_blocks(self.method, asked, shown):
+                rows = by_row[slice(*np.searchsorted(row_of, [start, start + len(block)], sorter=by_row))]
+                yield rows, block[np.ix_(row_of[rows] - start, column_of)]
+                start += len(block)
+
+    def _shuffled(self, samples: Sequence[Sample], role: Role) -> tuple[SearchedImageList, Indices]:
+        """In the order of their keys, since a dataset's own order would tell a search which images belong together."""
+        images = self._index.images(samples, self.condition, role)
+        _, firsts, positions = np.unique([image.key for image in images], return_index=True, return_inverse=True)
+        distinct = [images[first] for first in firsts]
+        return SearchedImageList(distinct, lambda: self._comparable(distinct), self._features), positions
+
+    def throughput(self) -> Throughput | None:
+        """The largest measurement so far with this cache, since this run may have found everything in it."""
+        assert self._folder is not None
+        stored = load_cached(path := self._folder / "throughput.npz")
+        best = Throughput(**{name: value.item() for name, value in stored.items()}) if stored else None
+        images, seconds = (sum(work[index] for work in self._clean_work) for index in (0, 1))
+        if images > (best.images if best else 0):
+            best = Throughput(images=int(images), seconds=seconds, hardware=hardware_name(self._recipe.runtime.device))
+            save_arrays(path, {name: np.array(value) for name, value in best})
+        return best
+
+    def _rows(self, images: Sequence[PerturbedSample]) -> Embeddings:
+        rows: dict[str, list[int]] = defaultdict(list)
+        for row, image in enumerate(images):
+            rows[image.key].append(row)
+        missing = {key: images[own[0]] for key, own in rows.items()}
+        result = np.empty((0, 0), np.float32)
+        with self._stopwatch.timing("embed"):
+            for keys, embeddings in self._shards(missing):
+                if not result.size:
+                    result = np.empty((len(images), embeddings.shape[1]), np.float32)
+                if embeddings.shape[1] != result.shape[1]:
+                    sizes = f"{result.shape[1]:,} and of {embeddings.shape[1]:,}"
+                    raise GeobenchError(f"{self._recipe.name} gave rows of {sizes} values. All must be equally long.")
+                for key, embedding in zip(keys, embeddings, strict=True):
+                    if missing.pop(key, None):
+                        result[rows[key]] = embedding
+        self.embedding_size = result.shape[1]
+        return result
+
+    def _shards(self, missing: dict[str, PerturbedSample]) -> Iterator[tuple[list[str], Embeddings]]:
+        """Cached shards, then new ones for whatever the caller has not yet taken out of `missing`."""
+        is_clean = not any(image.perturbation for image in missing.values())
+        if folder := self._folder and self._folder / (CLEAN if is_clean else self.condition.key):
+            yield from ((keys, shard["descriptors"]) for keys, shard in shards_holding(folder, missing))
+        size = (_CPU_SHARD if self._recipe.runtime.device == "cpu" else _GPU_SHARD) * distributed.available()
+        # A faulty or oversized embedding should be refused before a whole shard of them is made.
+        left, alone = list(missing), int(not self.images_embedded)
+        with progress_bar(self.title, len(missing), "image") as bar:
+            for keys in (*batched(left[:alone], 1), *batched(left[alone:], size)):
+                images, embed, started = [missing[key] for key in keys], self._embedder, time.perf_counter()
+                with unchanged(self._recipe.files_of("embed")):
+                    embeddings = self._checked(embed(images, bar.update), images)
+                if is_clean and not (self._features and self._features.hits):
+                    self._clean_work.append((len(keys), time.perf_counter() - started))
+                self.images_embedded += len(keys)
+                if folder:
+                    save_shard(folder, keys, descriptors=embeddings)
+                yield keys, embeddings
+
+    @cached_property
+    def _embedder(self) -> Callable[[list[PerturbedSample], Callable[[int], object]], Embeddings]:
+        if distributed.available() > 1 and self._recipe.build().embeds_together:
+            distributed.run_on_all_ranks(_load_on_rank, name := uuid.uuid4().hex, self._recipe, self._weights)
+
+            def embed_on_all_ranks(images: list[PerturbedSample], on_read: Callable[[int], object]) -> Embeddings:
+                shares = distributed.run_on_all_ranks(_embed_on_rank, name, images)
+                on_read(len(images))
+                return np.concatenate([share for share in shares if share is not None])
+
+            return embed_on_all_ranks
+        method = self.method
+        return lambda images, on_read: method.embed(ImageList(images, on_read, self._features))
+
+    def _checked(self, embeddings: Embeddings, images: list[PerturbedSample]) -> Embeddings:
+        embeddings, name = np.asarray(embeddings, np.float32), self._recipe.name
+        if embeddings.ndim != 2 or len(embeddings) != len(images) or not embeddings.size:
+            raise GeobenchError(
+                f"{name} gave an array of shape {embeddings.shape} for {len(images)} images; "
+                "`embed` must give one row for each."
+            )
+        if embeddings.shape[1] > LONGEST_EMBEDDING:
+            raise GeobenchError(
+                f"{name} gives {embeddings.shape[1]:,} values, past the limit of {LONGEST_EMBEDDING:,}."
+            )
+        if len(broken := np.flatnonzero(~np.isfinite(embeddings).all(axis=1))):
+            raise GeobenchError(
+                f"{name} gave NaN or infinity for {images[broken[0]].sample.id}, which cannot be ranked."
+            )
+        return embeddings
+
+
+def similarity_blocks(method: Method, queries: SearchedImageList, gallery: SearchedImageList) -> Iterator[Similarities]:
+    """What the method's own search gives, checked. Minus infinity becomes the lowest number."""
+    result, rows = method.search(queries, gallery), 0
+    expected = f"`search` must give a row of {len(gallery):,} numbers for each of {len(queries):,} queries"
+    for given in [result] if hasattr(result, "shape") else result:
+        block = np.atleast_2d(np.asarray(given, np.float32))
+        rows += len(block)
+        if block.shape[1:] != (len(gallery),) or rows > len(queries):
+            raise GeobenchError(f"{expected}, but {type(method).__name__} gave an array of shape {block.shape}.")
+        if not (block < np.inf).all():
+            raise GeobenchError(f"{expected}, but {type(method).__name__} gave NaN or infinity.")
+        yield block.clip(np.finfo(np.float32).min)
+    if rows < len(queries):
+        raise GeobenchError(f"{expected}, but {type(method).__name__} gave {rows:,} rows.")
+
+
+def _loaded(recipe: Recipe, weights: Weights) -> Method:
+    method = recipe.build()
+    method.load(weights)
+    return method
+
+
+_on_this_rank: dict[str, Method] = {}
+"""Under torchrun, the one method that this process embeds with."""
+
+
+def _load_on_rank(name: str, recipe: Recipe, weights: Weights) -> None:
+    _on_this_rank.clear()
+    _on_this_rank[name] = _loaded(replace(recipe, runtime=distributed.own_runtime(recipe.runtime)), weights)
+
+
+def _embed_on_rank(name: str, images: list[PerturbedSample]) -> Embeddings | None:
+    own = images[distributed.own_share(len(images))]
+    return _on_this_rank[name].embed(ImageList(own)) if own else None

@@ -1,1 +1,0 @@
-"""The only code that sees test labels or computes a score."""

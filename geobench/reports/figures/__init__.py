@@ -1,1 +1,0 @@
-"""The figures of a report, as PNG files in memory."""

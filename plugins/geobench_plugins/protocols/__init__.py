@@ -1,0 +1,1 @@
+"""The built-in protocols: the only code that compares a method's answers with the truth."""

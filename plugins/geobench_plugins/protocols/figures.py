@@ -1,0 +1,129 @@
+"""The figures that reports draw for the built-in protocols."""
+
+from collections.abc import Iterator, Sequence
+from itertools import product
+
+import numpy as np
+from matplotlib.patches import Rectangle
+
+from geobench.api import Classifier, Drawing, GeobenchError, Outcomes, Report
+from geobench.engine.figures import finish, legend, line_style, panels, show, wrapped
+
+_SIZE = 256
+_FAILURES, _SUCCESSES, _RESULTS, _PLACES = 5, 2, 5, 3
+_MOST_LABELS, _CHAINS_DRAWN = 60, 4
+_HIT, _MISS = "#0a8f3c", "#d62728"
+
+
+def match_curves(report: Report) -> Iterator[Drawing]:
+    figure, axes = panels(len(report.splits), 2, 4.6, 3.2, sharey=True)
+    for panel, split in zip(axes, report.splits, strict=True):
+        for index, run in enumerate(report.runs):
+            seeds = run.outcomes(split)
+            depths = np.unique(np.geomspace(1, int(seeds[0]["gallery_size"]), 80).round())
+            ranks = np.concatenate([outcomes["rank"] for outcomes in seeds])
+            recalls = 100 * np.searchsorted(np.sort(ranks[ranks > 0]), depths, "right") / len(ranks)
+            panel.plot(depths, recalls, markevery=0.15, **line_style(index))
+        panel.set(title=split, xscale="log", xlabel="K", ylabel="Recall@K")
+        panel.xaxis.set_major_formatter("{x:,.0f}")
+        panel.xaxis.set_minor_formatter("")
+        panel.label_outer()
+        panel.grid()
+    legend(figure, [run.name for run in report.runs])
+    yield finish(figure, "cmc", report.title, "Cumulative match curves on clean images.")
+
+
+def worst_and_some_best(outcomes: Outcomes) -> Sequence[int]:
+    """The rows of the worst failures, each of another place, then those of a few successes."""
+    worst_first = np.argsort(-np.where(outcomes["rank"] > 0, outcomes["rank"], np.inf), kind="stable")
+    rows = worst_first[np.sort(np.unique(outcomes["place"][worst_first], return_index=True)[1])].tolist()
+    successes = np.flatnonzero(outcomes["rank"] == 1)
+    successes = successes[np.linspace(0, len(successes) - 1, min(_SUCCESSES, len(successes)), dtype=int)]
+    return [row for row in rows if outcomes["rank"][row] != 1][:_FAILURES] + successes.tolist()
+
+
+def best_matches(report: Report) -> Iterator[Drawing]:
+    """The SDPL paper's Fig. 4."""
+    for name, run in product(report.splits, report.illustrated):
+        split, outcomes = report.split(name), run.outcomes(name)[0]
+        by_id = {query.id: (query, own.right) for query, own in zip(split.queries, split.answers(), strict=True)}
+        rows, columns = worst_and_some_best(outcomes), 2 + min(_RESULTS, len(split.gallery))
+        figure, axes = panels(len(rows) * columns, columns, 1.4, 1.5)
+        for number, row in enumerate(rows):
+            query, right = by_id[outcomes["query"][row]]
+            cells = [(query, f"query\n{query.place}", "")]
+            for rank, column in enumerate(outcomes["top"][row, :_RESULTS], 1):
+                found, (word, colour) = split.gallery[column], ("hit", _HIT) if column in right else ("miss", _MISS)
+                cells.append((found, f"{rank}: {word}\n{found.place}", colour))
+            cells += [
+                (split.gallery[c], f"its place,\nfirst found at rank {outcomes['rank'][row]:,}", "") for c in right[:1]
+            ]
+            show(axes[(number + 1) * columns - 1], None)
+            for panel, (sample, title, colour) in zip(axes[number * columns :], cells, strict=False):
+                show(panel, report.images([sample]).read(0, _SIZE), title, colour or None)
+        caption = "The five best gallery images for the worst failures, worst first, then for some successes."
+        yield finish(figure, f"top5-{name}-{run.id}", f"{run.name}: {name} ({report.title})", caption, "jpeg")
+
+
+def heat_maps(report: Report) -> Iterator[Drawing]:
+    """The SDPL paper's Fig. 5: a few places, each in its query view and its gallery view."""
+    split = report.split(report.splits[0])
+    places = list({q.place: (q, own.right) for q, own in zip(split.queries, split.answers(), strict=True)}.values())
+    chosen = places[:: max(1, len(places) // _PLACES)][:_PLACES]
+    samples = [sample for query, right in chosen for sample in (query, *(split.gallery[c] for c in right[-1:]))]
+    images = report.images(samples)
+    maps = {run.name: own for run, method in report.methods() if (own := method.heat_maps(images)) is not None}
+    if not maps:
+        return
+    tiles = [images.read(index, _SIZE) for index in range(len(samples))]
+    figure, axes = panels((1 + len(maps)) * len(tiles), len(tiles), 1.6, 1.55)
+    for panel, tile, sample in zip(axes, tiles, samples, strict=False):
+        show(panel, tile, f"{sample.place}, {sample.view}")
+    for row, (name, own) in enumerate(maps.items(), 1):
+        for panel, tile, heat in zip(axes[row * len(tiles) :], tiles, own, strict=False):
+            show(panel, tile)
+            panel.imshow(heat, "inferno", alpha=0.6, interpolation="bicubic", extent=panel.images[0].get_extent())
+        axes[row * len(tiles)].set_ylabel(wrapped(name, 22), fontsize=8)
+    caption = "Where each method's feature map is most active (bright). Each map has its own scale."
+    yield finish(figure, "heat-maps", report.title, caption, "jpeg")
+
+
+def precision_recall(report: Report) -> Iterator[Drawing]:
+    from sklearn.metrics import precision_recall_curve  # slow to import, and retrieval's figures do without
+
+    outcomes = [run.outcomes(report.splits[0])[0] for run in report.runs]
+    if any("truth" not in own for own in outcomes):
+        raise GeobenchError("A published record does not hold the test labels.")
+    labels = outcomes[0]["labels"][outcomes[0]["truth"].any(axis=0)][:_MOST_LABELS]
+    figure, axes = panels(len(labels), 6, 1.9, 1.8, sharex=True, sharey=True)
+    for panel, label in zip(axes, labels, strict=True):
+        for index, own in enumerate(outcomes):
+            column = own["labels"].tolist().index(label)
+            precision, recall, _ = precision_recall_curve(own["truth"][:, column], own["scores"][:, column])
+            panel.step(100 * recall, 100 * precision, where="post", markevery=0.5, **line_style(index))
+        panel.set(title=wrapped(label, 24), xlabel="recall", ylabel="precision", ylim=(0, 103))
+        panel.label_outer()
+    legend(figure, [run.name for run in report.runs])
+    yield finish(figure, "precision-recall", report.title, "Each label on clean data, for one seed.")
+
+
+def regions(report: Report) -> Iterator[Drawing]:
+    """A few test photos with the parts that a classifier looks at."""
+    samples = report.split(report.splits[0]).queries
+    chosen = samples[:: max(1, len(samples) // _PLACES)][:_PLACES]
+    images = report.images(chosen)
+    for run, method in report.methods():
+        if not (isinstance(method, Classifier) and (found := method.regions(images))):
+            continue
+        figure, axes = panels(len(chosen), 3, 3.8, 3.8)
+        for index, (panel, (boxes, chains)) in enumerate(zip(axes, found, strict=True)):
+            show(panel, images.read(index, 3 * _SIZE), ", ".join(chosen[index].labels))
+            corners = boxes.reshape(-1, 2, 2) * 3 * _SIZE - 0.5
+            for start, end in corners:
+                panel.add_patch(Rectangle(start, *(end - start), fill=False, edgecolor="yellow", linewidth=0.9))
+            for number, chain in enumerate(sorted(chains, key=len, reverse=True)[:_CHAINS_DRAWN]):
+                panel.plot(*(corners[list(chain)].mean(axis=1) + 4 * number).T, linewidth=2, **line_style(number))
+        caption = (
+            "Test photos with their true labels, the chosen patches (boxes) and some of the largest graphlets (lines)."
+        )
+        yield finish(figure, f"patches-{run.id}", f"{run.name} ({report.title})", caption, "jpeg")

@@ -1,0 +1,221 @@
+"""A seeded miniature of every built-in, pinned to its version. `make pins` runs this file.
+
+It writes geobench/released.json, whose digests let the source count by its versions, and only if the pins hold.
+"""
+
+import json
+import logging
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import torch
+from PIL import Image
+
+import geobench
+from fakes import write_picture, write_ucmerced, write_university1652
+from geobench import engine
+from geobench.api import LabelNoise, Method, Perturbation, Protocol, Runtime, Sample, Split
+from geobench.engine import inference, trainer
+from geobench.engine.backbones import load_backbone
+from geobench.engine.images import ImageList, PerturbedSample
+from geobench.engine.optimisation import TrainingConfig
+from geobench.identity import RELEASED_DIGESTS, read_source
+from geobench.registry import installed
+from geobench.tasks import load_task
+from geobench_tasks.landscapes import Landscape
+from geobench_tasks.large_photos import LargePhotos, Mosaic
+from geobench_tasks.tile_views import CentreView, TiltedView
+from geobench_tasks.town_view import TownView
+from helpers import TINY, TINY_CLASSIFIERS, TINY_METHODS, Embedded, scores_of
+
+ROOT = Path(__file__).parents[1]
+PINS = Path(__file__).with_name("pins.json")
+TOLERANCE = 2e-3  # processors round differently
+_SMALL = TINY_METHODS | TINY_CLASSIFIERS | {"dac": TINY, "camp": TINY, "finetune": TINY | {"epochs": 1}}
+_TWO_STEPS = TINY | {"epochs": 2, "batch_size": 6, "lr": 1e-3}  # more would amplify rounding
+# A new ViT's patches all have a heat of zero, so that rounding would choose FSRA's regions.
+_SMALL |= {name: _SMALL[name] | _TWO_STEPS for name in ("instance", "lpn", "fsra")}
+_SMALL["sdpl"] = _TWO_STEPS | {"image_size": 128}
+_SMALL["sample4geo"] = _TWO_STEPS | {"epochs": 1, "optimizer": "sgd"}
+_SMALL["dmcmf"] = {"patches": 6, "sweeps": 1, "backbone": "test_resnet", "pretrained": False}
+_VARIANTS = {
+    "sdpl": [{"augmentation": "rotate_crop"}, {"pooling": "learned_gem", "scale": 2}, {"backbone": "test_vit"}],
+    "frozen": [{"backbone": "vit_small_patch16_224_fsra"}],
+    "fsra": [{"kl": True, "repeats": 2, "epochs": 1}],
+    "dmcmf": [{"distance": "jaccard"}],
+}
+
+
+def sketch(values):
+    """A few sums in which every value counts."""
+    flat = np.ravel(values).astype(float)
+    return [float(f"{flat @ np.cos(np.arange(len(flat)) * step):.6g}") for step in (1.0, 1.7, 2.3, 2.9, 0.4, 0.1)]
+
+
+def method_miniature(name, folder):
+    kind = installed().find("method", name).load(Method)
+    task, write = ("ucmerced", write_ucmerced) if name in TINY_CLASSIFIERS else ("university1652", write_university1652)
+    data = folder / task if (folder / task).exists() else write(folder / task)
+    images = [write_picture(folder / f"images/{place}.png", place, size=48) for place in range(4)]
+    cases = [(None, {}), *((preset, {}) for preset in kind.presets), *((None, own) for own in _VARIANTS.get(name, ()))]
+    for preset, variant in cases:
+        settings = _SMALL[name] | variant | ({"image_size": 256} if preset == "released" else {})
+        options = {"data": data, "out": folder / "out", "device": "cpu", "mlflow": False}
+        record = geobench.run(name, task, preset=preset, settings=settings, **options)
+        loaded = {"checkpoint": folder / "out" / record.weights.checkpoint, "device": "cpu"}
+        rows = geobench.embed(
+            name, images, settings={k: v for k, v in variant.items() if k == "scale"}, **loaded
+        ).features
+        yield sketch(rows)
+        if record.training and "loss" in record.training.curves:
+            yield sketch(record.training.curves["loss"])
+
+
+def perturbation_miniature(name, folder):
+    kind = installed().find("perturbation", name).load(Perturbation)
+    image = np.asarray(Image.open(write_picture(folder / "large.png", 3, size=128)))[:, :96]
+    cases = {
+        "shift": [{"x": 60, "y": -90, "fill": fill} for fill in ("mirror", "black")],
+        "scale": [{}, {"factor": 0.5}],
+    }
+    graded = [{"severity": level} for level in range(1, 6)] if "severity" in kind.config_type().model_fields else [{}]
+    for settings in cases.get(name, graded):
+        perturbation = kind(kind.configure(settings))
+        if isinstance(perturbation, LabelNoise):
+            labels = np.random.RandomState(0).rand(60, 4) < 0.4
+            yield sketch(perturbation.corrupt(labels.copy(), np.random.default_rng(0)) != labels)
+        else:
+            sample = Sample("", "drone", "", render=lambda _: Image.fromarray(image))
+            yield sketch(PerturbedSample(sample, perturbation, "content").read(None) - image.astype(float))
+
+
+def protocol_miniature(name, folder):
+    protocol, rng = installed().find("protocol", name).load(Protocol)(), np.random.RandomState(0)
+    where, labels = 30 + rng.rand(12, 2) / 2000, ["a", "b", "c"]
+    queries = [
+        Sample(f"q{n}", "drone", str(n % 9), coordinates=tuple(where[n % 9]), labels=(labels[n % 3],))
+        for n in range(30)
+    ]
+    gallery = [Sample(f"g{n}", "satellite", str(n % 12), coordinates=tuple(where[n % 12])) for n in range(24)]
+    model, splits = Embedded(rng.randn(30, 3), rng.randn(24, 3)), [Split(queries, gallery)]
+    if protocol.takes_label_noise:
+        data = protocol.prepare(queries, labels, None, 0)
+        model.calibration = protocol.calibrate(Embedded(rng.randn(6, 3)), data, SimpleNamespace()).values
+        yield sketch([int(sample.id[1:]) for sample in data.samples])
+    elif name == "retrieval":
+        splits.append(Split(queries, gallery, {"q0": {"g1": 1, "g2": 0.5}}, {"q1": ["g3", "g4"]}))
+    for split in splits:
+        yield sketch([(s.value, s.low, s.high) for s in scores_of(protocol.evaluate(model, split), name).values()])
+
+
+def renderer_miniature(kind, folder):
+    if kind is Mosaic:
+        options = load_task("large-photos", {"side": 1024}).options
+        samples = LargePhotos(LargePhotos.configure(options), write_ucmerced(folder / "tiles")).train()[:2]
+    else:
+        arguments = {
+            CentreView: [()],
+            TiltedView: [("a",)],
+            TownView: [(1,), (2, 0.3)],
+            Landscape: [(n,) for n in range(9)],
+        }
+        file = write_picture(folder / "tile.png", 1, size=64)
+        samples = [Sample("", "", "", file, kind(*own)) for own in arguments[kind]]
+    return [sketch(PerturbedSample(sample).read(None) - 128.0) for sample in samples]
+
+
+def engine_miniature(folder):
+    pixels = np.random.RandomState(0).randint(0, 256, (40, 50, 4)).astype(np.uint8)
+    files = [folder / name for name in ("four.png", "deep.png", "lossy.jpg")]
+    for file, values in zip(files, (pixels, pixels[..., 0].astype(np.uint16) * 250, pixels[..., :3]), strict=True):
+        Image.fromarray(values).save(file)
+    images = ImageList([PerturbedSample(Sample("", "", "", file)) for file in files])
+    for resize in ("bicubic", "linear"):
+        yield sketch(next(images.batches((24, 64), 3, resize)) - 128.0)
+    torch.manual_seed(0)
+    backbone = load_backbone("test_resnet", 64, pretrained=False).eval()
+    yield sketch(
+        inference.embed(
+            lambda batch: backbone.cells(backbone(batch)).flatten(1, 2), images, 64, "bicubic", True, Runtime()
+        )
+    )
+
+    class Objective(torch.nn.Linear):
+        def forward(self, batch):
+            return {"loss": (super().forward(torch.nn.functional.dropout(batch["rows"])) - 1).square().mean()}
+
+    loader = SimpleNamespace(steps_per_epoch=2, batches=lambda steps: ({"rows": torch.eye(4) * (1 + n)} for n in steps))
+    for settings in (
+        {"decay_at": (2,)},
+        {"optimizer": "adamw", "schedule": "cosine", "warmup": 0.3, "clip_value": 0.5},
+    ):
+        objective, config = Objective(4, 3), TrainingConfig(epochs=3, lr=0.05, **settings)
+        before = objective.weight.detach().clone()
+        yield sketch(trainer.train(objective, [objective.bias], loader, config, Runtime(), folder / "resume")["loss"])
+        yield sketch(objective.weight.detach() - before)
+
+
+def built_ins():
+    """By name, each one's version and the function of its miniature."""
+    found = {"engine": (engine.VERSION, engine_miniature)}
+    miniatures = {"method": method_miniature, "perturbation": perturbation_miniature, "protocol": protocol_miniature}
+    for kind, miniature in miniatures.items():
+        for spec in (spec for spec in installed().specs(kind) if spec.plugin == "geobench_plugins"):
+            found[f"{kind} {spec.name}"] = spec.load(object).version, partial(miniature, spec.name)
+    for kind in (CentreView, Landscape, Mosaic, TiltedView, TownView):
+        found[f"renderer {kind.__name__}"] = getattr(kind, "version", 1), partial(renderer_miniature, kind)
+    return found
+
+
+def measure(name, folder):
+    version, miniature = built_ins()[name]
+    return {"version": version, "sketches": [*miniature(folder)]}
+
+
+def broken_promise(name, pinned, now):
+    """Why a built-in cannot be released as it is. New cases may follow the pinned ones."""
+    if pinned is None or now["version"] > pinned["version"]:
+        return None
+    if now["version"] < pinned["version"] or len(now["sketches"]) < len(pinned["sketches"]):
+        return f"{name} has a lower version or fewer cases than its pin."
+    for case, (then, own) in enumerate(zip(pinned["sketches"], now["sketches"], strict=False)):
+        if np.linalg.norm(np.subtract(own, then)) > TOLERANCE * np.linalg.norm(then):
+            return (
+                f"{name} computes something else in case {case}, but its version is still {now['version']}. Raise it."
+            )
+    return None
+
+
+def source_digests():
+    folders = {
+        ROOT: ["geobench/engine/*.py", "geobench/api/bootstrap.py"],
+        ROOT / "plugins": ["**/*.py"],
+        ROOT / "tasks": ["**/*.py"],
+    }
+    files = ((root, file) for root, patterns in folders.items() for pattern in patterns for file in root.glob(pattern))
+    names = {
+        ".".join(file.relative_to(root).with_suffix("").parts).removesuffix(".__init__"): file for root, file in files
+    }
+    return {name: read_source(file).digest for name, file in sorted(names.items())}
+
+
+def main():
+    logging.getLogger("geobench").addHandler(logging.NullHandler())
+    pins = json.loads(PINS.read_text())
+    with tempfile.TemporaryDirectory() as folder:
+        now = {name: measure(name, Path(folder)) for name in built_ins()}
+    if broken := [problem for name in now if (problem := broken_promise(name, pins.get(name), now[name]))]:
+        sys.exit("\n".join(broken))
+    for name, own in now.items():
+        if name in pins and pins[name]["version"] == own["version"]:  # or small changes could add up unseen
+            own["sketches"][: len(pins[name]["sketches"])] = pins[name]["sketches"]
+    PINS.write_text("{\n" + ",\n".join(f"{json.dumps(name)}: {json.dumps(own)}" for name, own in now.items()) + "\n}\n")
+    RELEASED_DIGESTS.write_text(json.dumps(source_digests(), indent=0) + "\n")
+
+
+if __name__ == "__main__":
+    main()
