@@ -448,3 +448,16 @@ def test_no_path_of_this_machine_is_published(tmp_path):
     moved = secret.rename(tmp_path / "elsewhere")
     files = {"backbone_weights": moved / "weights.pth", "task.table": str(moved / "labels.txt")}
     assert geobench.rerun(published, data=data, settings=files).repeated.id == record.id
+
+
+def test_the_names_under_which_results_are_stored_never_change(monkeypatch):
+    from geobench.identity import library_versions
+
+    for name in library_versions():
+        monkeypatch.setitem(library_versions(), name, "1")
+    options = {"settings": {"task.photos": 10}, "device": "cpu", "mlflow": False}
+    record = geobench.run("prior", "demo-categories", perturb=["blur", "dmcmf-noise"], **options)
+    given = geobench.run(
+        "prior", "demo-categories", checkpoint=Path("geobench-out", record.weights.checkpoint), **options
+    )
+    assert (record.id, record.weights.checkpoint, given.id) == ('d075ddf31914', 'checkpoints/835af32d101064ad.safetensors', 'ae896cbd1611')

@@ -9,8 +9,8 @@ from markdown_it import MarkdownIt
 import geobench
 from fakes import write_university1652
 from geobench.reports.leaderboard import render_leaderboard
-from geobench.reports.quoted import QuotedSplit, impossibilities
 from geobench.results.store import Store
+from geobench_plugins.protocols.quoted import QuotedSplit, impossibilities
 from helpers import run_tiny
 
 

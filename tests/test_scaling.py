@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import submitit
 from safetensors.numpy import load_file
 
 import geobench
@@ -133,6 +134,20 @@ def test_a_slurm_sweep_is_one_job_array_with_the_given_settings(tmp_path, monkey
         geobench.sweep(["lpn", "sdpl/dps"], seeds=[0, 1], executor="slurm", slurm={"partition": "gpu"})
     script = Path("submitted.sh").read_text()
     assert all(f"#SBATCH --{line}" in script for line in ("array=0-3", "partition=gpu", "gpus-per-node=1"))
+
+
+def test_what_is_sent_to_slurm_runs_there(university, monkeypatch):
+    class Local(submitit.LocalExecutor):
+        def update_parameters(self, **slurm):
+            super().update_parameters(timeout_min=5)
+
+    monkeypatch.setattr(submitit, "SlurmExecutor", Local)
+    settings = {key: [value] for key, value in TINY.items()} | {"backbone": ["test_resnet", "absent"]}
+    result = geobench.sweep(
+        ["frozen"], ["university1652"], settings=settings, executor="slurm", data=university, mlflow=False
+    )
+    assert result.records == Store().records() != []
+    assert ["Unknown timm backbone" in message for message in result.failures.values()] == [True]
 
 
 def test_a_job_that_kills_its_process_stops_no_other(university, own_registry):

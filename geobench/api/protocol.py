@@ -95,6 +95,13 @@ class Requirement(NamedTuple):
     """Follows their number."""
 
 
+class QuotedFigures(NamedTuple):
+    title: str
+    headers: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    note: str
+
+
 class Drawing(NamedTuple):
     name: str
     """Of its file, without a suffix."""
@@ -145,6 +152,8 @@ class Protocol(Configurable, ABC):
     takes_label_noise: ClassVar[bool] = False
     figures: ClassVar[Mapping[str, str | Callable[[Report], Iterable[Drawing]]]] = {}
     """What each kind of figure is called, and its function. Given as "module:function", it is imported when used."""
+    quoted_tables: ClassVar[str | None] = None
+    """The "module:function" that turns the values of a task's `quoted/<task>.toml` into `QuotedFigures`."""
 
     def prepare(
         self, samples: Sequence[Sample], labels: Sequence[str], noise: LabelNoise | None, seed: int

@@ -124,10 +124,8 @@ class _Report:
         task = load_task(
             sources.task_file or record.task.name, record.task.changed | split_settings(sources.settings)[1]
         )
-        index = ImageIndex(self._store.file_index, task.priors)
-        data = TaskData(
-            task, self._protocol, index, self._folder or sources.data, sources.distractors, record.task.validation
-        )
+        sources.data, index = self._folder or sources.data, ImageIndex(self._store.file_index, task.priors)
+        data = TaskData(task, self._protocol, index, sources, record.task.validation)
         if data.fingerprint != record.data.fingerprint:
             raise GeobenchError(f"The images of {task.name} are no longer those that run {record.id} was tested on.")
         return data

@@ -15,8 +15,7 @@ from geobench.api.errors import unknown_name
 from geobench.pipeline.conditions import complete_suites
 from geobench.reports import tracking
 from geobench.reports.comparison import Comparison, compare_rows
-from geobench.reports.leaderboard import publish, write_leaderboards
-from geobench.reports.quoted import quoted_tasks
+from geobench.reports.leaderboard import publish, quoted_files, write_leaderboards
 from geobench.reports.rows import find_row
 from geobench.results.cache import PARTIAL, STAGES, clear_stage, stage_files
 from geobench.results.store import PathLike, RunName, Store
@@ -47,7 +46,7 @@ def leaderboard(task: str | None = None, *, out: PathLike | None = None, to: Pat
     if to is not None:
         only_rebuilds = task is None and not store.tasks() and Store(to).tasks()
         return publish([] if only_rebuilds else store.all_records(task), store, Path(to))
-    if task not in quoted_tasks():
+    if task not in quoted_files():
         store.require_records(task)
     return write_leaderboards(store, [task] if task else store.tasks())
 

@@ -72,16 +72,13 @@ def run(  # type: ignore[misc]
     def work() -> "Record | DryRun":
         given = open_checkpoint(Path(checkpoint).expanduser(), method) if checkpoint else None
         recipe = lay_settings(method, runtime, preset, overrides, task_file, given.metadata if given else None)
-        dumped = recipe.config.model_dump(mode="json")
+        options = task_file.validated_options()
         sources = Sources(
             data=optional_path(data),
             distractors=optional_path(distractors),
             checkpoint=optional_path(checkpoint),
             task_file=task_file.file,
-            settings={key: value for key, value in dumped.items() if value != recipe.values[key]}
-            | {
-                f"task.{key}": value for key, value in task_file.validated_options().items() if key in task_file.changed
-            },
+            settings=recipe.local_files | {f"task.{key}": options[key] for key in task_file.changed},
             conditions={condition.name: condition.text for condition in conditions if condition.text},
         )
         plan = Plan(task_file, recipe, conditions, given, sources, store, validation, force, dry_run)

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, get_origin
 from pydantic import Field
 
 from geobench.api import Config, GeobenchError, Method, Runtime
-from geobench.api.config import as_typed, read_toml
+from geobench.api.config import Typed, as_typed, read_toml
 from geobench.api.errors import first_line, unknown_name
 from geobench.api.method import Precision
 from geobench.commands.run import run
@@ -30,7 +30,7 @@ from geobench.tasks import load_task, split_settings
 
 log = logging.getLogger(__name__)
 
-EXECUTORS = ("local", "slurm", "submitit-local")
+EXECUTORS = ("local", "slurm", "submitit-local")  # the last is another name of the first
 SLURM_DEFAULTS = {"gpus_per_node": 1, "cpus_per_task": 16, "time": 24 * 60}
 Outcome = Record | str
 """A job's record, or the message of its failure."""
@@ -105,7 +105,9 @@ class Grid(Config):
             (installed().find("method", name).name, preset or None)
             for name, _, preset in (m.partition("/") for m in self.methods)
         ]
-        choices = [dict(zip(self.settings, values, strict=True)) for values in product(*self.settings.values())]
+        # TOML has no null, so a text is read as it is on the command line.
+        typed = ([Typed(own) if isinstance(own, str) else own for own in values] for values in self.settings.values())
+        choices = [dict(zip(self.settings, values, strict=True)) for values in product(*typed)]
         for seed, task, (name, preset), chosen in product(self.seeds, self.tasks, methods, choices):
             yield Job(name, preset, task, seed, chosen, self.perturb, self.precision)
 

@@ -51,6 +51,14 @@ class Condition:
         roles: dict[Role, Sequence[Sample]] = {"query": split.queries, "gallery": split.gallery}
         return any(self.touches(sample, role) for role, samples in roles.items() for sample in samples)
 
+    def touches_nothing(self, views: Iterable[str]) -> GeobenchError:
+        assert self.perturbation is not None
+        own, roles = ", ".join(self.perturbation.views), ", ".join(self.perturbation.roles)
+        return GeobenchError(
+            f"{self.name} touches no image of this task. It changes the views {own} in the roles {roles}, "
+            f"and the task's views are {', '.join(sorted(views))}."
+        )
+
     def info(self) -> ConditionInfo:
         assert self.perturbation is not None
         change, kind = self.perturbation, self.name.partition(":")[0].partition("#")[0]

@@ -18,6 +18,7 @@ from geobench.pipeline.conditions import CLEAN_CONDITION, Condition
 from geobench.results.cache import FileFacts, inspect_files
 from geobench.results.checkpoints import HashedSet, TrainedOn
 from geobench.results.record import SplitInfo
+from geobench.results.store import Sources
 from geobench.tasks import Release, Task
 
 log = logging.getLogger(__name__)
@@ -130,19 +131,13 @@ class TaskData:
     """The splits that a run is scored on and, once asked for, the training samples."""
 
     def __init__(
-        self,
-        task: Task,
-        protocol: type[Protocol],
-        index: ImageIndex,
-        folder: Path | None = None,
-        distractors: Path | None = None,
-        validation: bool = False,
+        self, task: Task, protocol: type[Protocol], index: ImageIndex, where: Sources, validation: bool
     ) -> None:
-        self.task, self.index, self.dataset = task, index, open_dataset(task, folder)
+        self.task, self.index, self.dataset = task, index, open_dataset(task, where.data)
         splits = splits_of(self.dataset, validation)
         parts = parts_of(splits, protocol)
         self._require(parts)
-        extra = _list_distractors(distractors, self.dataset.distractor_view) if distractors else []
+        extra = _list_distractors(where.distractors, self.dataset.distractor_view) if where.distractors else []
         index.inspect(sample for samples in (*parts.values(), extra) for sample in samples)
         self.splits = {name: self._fingerprinted(name, split, extra) for name, split in splits.items()}
         if extra and not any(s.view == extra[0].view for split in splits.values() for s in split.gallery[:1]):
@@ -165,16 +160,6 @@ class TaskData:
         return FingerprintedSplit(
             replace(split, gallery=gallery.samples), self._part(f"{name}_queries", split.queries), gallery
         )
-
-    def require_touched_by(self, condition: Condition) -> None:
-        if (change := condition.perturbation) and not any(
-            condition.applies_to(own.split) for own in self.splits.values()
-        ):
-            views = sorted({sample.view for part in self.tested for sample in part.samples})
-            raise GeobenchError(
-                f"{condition.name} touches no image of {self.task.name}. It takes the views {', '.join(change.views)} "
-                f"in the roles {', '.join(change.roles)}, and the task's views are {', '.join(views)}."
-            )
 
     @cached_property
     def train(self) -> FingerprintedSamples:

@@ -97,9 +97,8 @@ class HiddenInputs:
         if probe.setup != self._setup or not probe.answers:
             return None
         try:
-            stored = (
-                open_checkpoint(self._store.root / probe.checkpoint, self._recipe.name) if probe.checkpoint else None
-            )
+            path = probe.checkpoint and self._store.root / probe.checkpoint
+            stored = open_checkpoint(path, self._recipe.name) if path else None
         except GeobenchError:
             return None
         if stored and stored.metadata.digest != probe.weights:
@@ -133,12 +132,12 @@ class HiddenInputs:
         if self._recipe.code.is_released or self._has_probe:
             return
         firsts = data.index.images([part.samples[0] for part in data.tested if part.samples])
-        path, recipe = checkpoint.path.absolute(), self._recipe
+        path, root, recipe = checkpoint.path.absolute(), self._store.root, self._recipe
         probe = Probe(
             setup=self._setup,
             settings=recipe.config.model_dump(mode="json", include=recipe.config.only_for("embed")),
             seed=recipe.runtime.seed,
-            checkpoint=None if refits else path.relative_to(self._store.root) if self._is_stored(path) else path,
+            checkpoint=None if refits else path.relative_to(root) if path.is_relative_to(root) else path,
             weights=checkpoint.metadata.digest,
             shown=list({image.sample.view: image.priors for image in firsts}.items()) * 2,
         )
@@ -146,9 +145,6 @@ class HiddenInputs:
         probe.answers = first if are_close(first, second, recipe.runtime.precision) else []
         with self._editing() as (_, revision):
             revision.probe = probe
-
-    def _is_stored(self, path: Path) -> bool:
-        return path.is_relative_to(self._store.root)
 
     @contextmanager
     def watching(self) -> Iterator[None]:
@@ -165,21 +161,13 @@ class HiddenInputs:
                 self._add_files(dict(opened), started)
 
     def _add_files(self, opened: dict[str, bool], started: int) -> None:
-        sources = self._recipe.code.sources.values()
+        recipe, sources = self._recipe, self._recipe.code.sources.values()
         # Compiled libraries open files unseen, so those that the code names count too.
-        named = (
-            str(folder / name) for own in sources for name in own.weights_files for folder in (Path(), own.path.parent)
-        )
-        on_import = installed().read_on_import[installed().find("method", self._recipe.name).plugin]
-        opened = {
-            _source_of(name): writes for name, writes in (dict.fromkeys(named, False) | on_import | opened).items()
-        }
-        identified = {own.path for own in sources} | {
-            file.path.absolute() for file in self._recipe.files_of("fit", "embed")
-        }
-        inputs = {
-            name: writes for name, writes in opened.items() if self._may_be_input(Path(name).absolute(), identified)
-        }
+        named = [str(at / name) for own in sources for name in own.weights_files for at in (Path(), own.path.parent)]
+        opened = dict.fromkeys(named, False) | installed().read_on_import[recipe.plugin] | opened
+        identified = {own.path for own in sources} | {file.path.absolute() for file in recipe.files_of("fit", "embed")}
+        inputs = {_source_of(name): writes for name, writes in opened.items()}
+        inputs = {name: own for name, own in inputs.items() if self._may_be_input(Path(name).absolute(), identified)}
         with self._editing() as (ledger, revision):
             ledger.outputs |= {name for name, writes in inputs.items() if writes}
             for name in inputs.keys() - revision.files.keys() - ledger.outputs:
@@ -190,15 +178,11 @@ class HiddenInputs:
 
     def _may_be_input(self, path: Path, identified: set[Path]) -> bool:
         """Libraries count by their versions, and weights from a hub by their names."""
-        if path in identified or is_library_file(path) or not path.is_file():
-            return False
-        folders: tuple[str | Path, ...] = (
-            *_SYSTEM_FOLDERS,
-            *filter(None, map(os.environ.get, _DOWNLOAD_FOLDERS)),
-            *released_folders(),
-        )
-        folders += tuple(self._store.root / own for own in ("cache", "checkpoints", "inputs", "records", ".locks"))
-        return not any(path.is_relative_to(Path(folder).expanduser()) for folder in folders)
+        downloads = filter(None, map(os.environ.get, _DOWNLOAD_FOLDERS))
+        folders = [Path(own).expanduser() for own in (*_SYSTEM_FOLDERS, *downloads)] + released_folders()
+        folders += (self._store.root / own for own in ("cache", "checkpoints", "inputs", "records", ".locks"))
+        is_known = path in identified or is_library_file(path) or any(map(path.is_relative_to, folders))
+        return not is_known and path.is_file()
 
 
 def _source_of(name: str) -> str:

@@ -14,13 +14,13 @@ from geobench.api.config import as_typed
 from geobench.engine.devices import hardware_name
 from geobench.identity import digest
 from geobench.pipeline.conditions import CLEAN_CONDITION, Condition
-from geobench.pipeline.data import FingerprintedSplit, ImageIndex, NoDataGiven, TaskData
+from geobench.pipeline.data import ImageIndex, NoDataGiven, TaskData
 from geobench.pipeline.fitting import Fit
 from geobench.pipeline.hidden_inputs import HiddenInputs
 from geobench.pipeline.model import model_key
 from geobench.pipeline.settings import USER, Recipe, Setting, imposed_settings
 from geobench.registry import installed
-from geobench.results.cache import load_cached
+from geobench.results.cache import shard_keys
 from geobench.results.checkpoints import Checkpoint
 from geobench.results.record import CLEAN, Record
 from geobench.results.scores import describe_protocol
@@ -79,11 +79,7 @@ class Plan:
         self.validation, self._force, self._dry, self._laid = validation, force, dry, recipe
         self.protocol, self.protocol_info = describe_protocol(task.protocol, task.rank_by)
         self._refuse_misfits()
-        with (
-            nullcontext()
-            if recipe.code.is_released
-            else installed().importing(installed().find("method", recipe.name).plugin)
-        ):
+        with nullcontext() if recipe.code.is_released else installed().importing(recipe.plugin):
             self.method = recipe.build()  # unfitted, for what it declares
         self.trains = given is None and self.method.trains
 
@@ -99,11 +95,10 @@ class Plan:
         if self.sources.distractors and not self.protocol.uses_gallery:
             raise GeobenchError(f"{task.name} has no gallery for --distractors to join.")
         for noisy in (condition.name for condition in self.conditions if condition.label_noise):
-            if self.given or not self.protocol.takes_label_noise:
-                reason = (
-                    "a checkpoint is already trained" if self.protocol.takes_label_noise else f"{task.name} has none"
-                )
-                raise GeobenchError(f"{noisy} changes training labels, but {reason}.")
+            if not self.protocol.takes_label_noise:
+                raise GeobenchError(f"{noisy} changes training labels, but {task.name} has none.")
+            if self.given:
+                raise GeobenchError(f"{noisy} changes training labels, but a checkpoint is already trained.")
 
     def opening_lines(self) -> Iterator[str]:
         recipe, runtime = self._laid, self._laid.runtime
@@ -120,12 +115,10 @@ class Plan:
     @cached_property
     def data(self) -> TaskData:
         index = ImageIndex(self.store.file_index, self.task.priors, remember=not self._dry)
-        data = TaskData(
-            self.task, type(self.protocol), index, self.sources.data, self.sources.distractors, self.validation
-        )
-        for condition in self.conditions:
-            if not condition.label_noise:
-                data.require_touched_by(condition)
+        data = TaskData(self.task, type(self.protocol), index, self.sources, self.validation)
+        for condition in self.conditions[1:]:
+            if not condition.label_noise and not any(condition.applies_to(own.split) for own in data.splits.values()):
+                raise condition.touches_nothing({sample.view for part in data.tested for sample in part.samples})
         if self.given and (known := self.given.metadata.labels) and set(known) != set(data.labels):
             raise GeobenchError(f"The checkpoint knows the labels {known}, but the task has {data.labels}.")
         return data
@@ -165,11 +158,12 @@ class Plan:
 
     @cached_property
     def run_id(self) -> str:
+        weights = self.given.metadata if self.given else None
         return digest(
             self.task.model_dump(mode="json", include={"name", "version", "protocol", "release", "changed", "priors"}),
             self.protocol_info.model_dump(mode="json", include={"code", "main_metrics"}),
             self.recipe.label,
-            self.given.metadata.model_dump(mode="json") if self.given else self.fits[CLEAN].key,
+            weights.origin if weights else self.fits[CLEAN].key,
             self.recipe.identity("embed"),
             self.recipe.runtime.seed,
             {name: split.key for name, split in self.data.splits.items()},
@@ -181,10 +175,9 @@ class Plan:
         """Why nothing that is stored may be used, if that is so."""
         if self._force:
             return "Everything is computed again, as asked."
-        has_results = self.store.record_path(self.task.name, self.run_id).exists() or (
-            not self.inputs.is_known and self.trains and self.fits[CLEAN].stored()
-        )
-        if has_results and not self.inputs.is_known:
+        if self.inputs.is_known:
+            return ""
+        if self.store.record_path(self.task.name, self.run_id).exists() or (self.trains and self.fits[CLEAN].stored()):
             return f"The output folder has lost the list of what {self.recipe.name} read, so all is computed again."
         return ""
 
@@ -203,65 +196,46 @@ class Plan:
                 if condition is CLEAN_CONDITION or condition.applies_to(split.split):
                     yield condition.name if fitted_under == CLEAN else fitted_under, name, condition
 
-    def outcomes_path(self, checkpoint: Checkpoint, split: FingerprintedSplit, condition: Condition) -> Path:
+    def outcomes_path(self, checkpoint: Checkpoint, split: str, condition: Condition) -> Path:
         scoring = (self.task.protocol, self.protocol_info.code, self.task.priors, checkpoint.metadata.calibration)
         folder = self.store.cache / "outcomes" / model_key(self.recipe, checkpoint.metadata.digest)
-        return folder / f"{digest(split.key, condition.key, scoring)[:16]}.npz"
+        return folder / f"{digest(self.data.splits[split].key, condition.key, scoring)[:16]}.npz"
 
     def dry_run(self) -> DryRun:
-        recipe, notes = self._laid, [*self.opening_lines()][1:]
-        options = self.task.validated_options()
-        settings = recipe.settings | {
-            f"task.{key}": Setting(
-                value, USER if key in self.task.changed else "task" if key in self.task.options else "dataset"
-            )
-            for key, value in options.items()
-        }
+        recipe, task, notes = self._laid, self.task, [*self.opening_lines()][1:]
+        sources = dict.fromkeys(task.options, "task") | dict.fromkeys(task.changed, USER)
+        options = {f"task.{k}": Setting(v, sources.get(k, "dataset")) for k, v in task.validated_options().items()}
         try:
             steps = self.method.training_steps(self.fits[CLEAN].training_data.samples) if self.trains else 0
             cached = dict(self._cached())
-            notes += [self.inputs.change, self.why_from_scratch, *(f"Leak: {leak}." for leak in self.leaks)]
+            notes += filter(None, [self.inputs.change, self.why_from_scratch, *(f"Leak: {own}." for own in self.leaks)])
         except NoDataGiven as error:
             steps, cached = None, {}
             notes.append(f"The steps and the cache depend on the data. {error}")
-        runtime = recipe.runtime
-        return DryRun(
-            recipe.label,
-            self.task.name,
-            runtime.device,
-            runtime.precision,
-            settings,
-            steps,
-            cached,
-            [*filter(None, notes)],
-        )
+        device, precision = recipe.runtime.device, recipe.runtime.precision
+        return DryRun(recipe.label, task.name, device, precision, recipe.settings | options, steps, cached, notes)
 
     def _cached(self) -> Iterator[tuple[str, str]]:
-        record, scored, total = self.finished(), 0, 0
+        record, scored = self.finished(), []
         for name in self.fits or [CLEAN]:
-            fit = self.fits.get(name)
-            checkpoint = self.given if fit is None else None if self.why_from_scratch else fit.stored()
-            state = str(checkpoint.path) if checkpoint else "no"
-            if fit and not checkpoint and not self.why_from_scratch:
-                state = (
-                    "in part: training resumes" if any(fit.resume_folder.glob("*")) else f"no. {fit.why_again() or ''}"
-                )
-            yield "weights" if name == CLEAN else f"weights under {name}", state.removesuffix(". ")
-            for _, split, condition in self.evaluations(name):
-                total += 1
-                if checkpoint and not self.why_from_scratch:
-                    scored += (
-                        bool(record) or self.outcomes_path(checkpoint, self.data.splits[split], condition).exists()
-                    )
+            stage = "weights" if name == CLEAN else f"weights under {name}"
+            if checkpoint := self.given or (None if self.why_from_scratch else self.fits[name].stored()):
+                yield stage, str(checkpoint.path)
+            elif not self.why_from_scratch and any(self.fits[name].resume_folder.glob("*")):
+                yield stage, "in part: training resumes"
+            else:
+                yield stage, ". ".join(filter(None, ["no", self.fits[name].why_again()]))
+            usable = None if self.why_from_scratch else checkpoint
+            paths = (self.outcomes_path(usable, *own[1:]) if usable else None for own in self.evaluations(name))
+            scored += [bool(record or (path and path.exists())) for path in paths]
             if name == CLEAN:
-                yield "clean embeddings", self._cached_embeddings(None if self.why_from_scratch else checkpoint)
-        yield "scores", f"{scored} of {total} splits and conditions"
+                yield "clean embeddings", self._cached_embeddings(usable)
+        yield "scores", f"{sum(scored)} of {len(scored)} splits and conditions"
         yield "record", str(self.store.record_path(self.task.name, record.id)) if record else "no"
 
     def _cached_embeddings(self, checkpoint: Checkpoint | None) -> str:
         wanted, held = {image.key for part in self.data.tested for image in self.data.index.images(part.samples)}, set()
         if checkpoint:
             folder = self.store.cache / "descriptors" / model_key(self.recipe, checkpoint.metadata.digest) / CLEAN
-            shards = filter(None, (load_cached(path, "keys") for path in folder.glob("*.npz")))
-            held = {key for shard in shards for key in shard["keys"].astype(str).tolist()}
+            held = {key for path in folder.glob("*.npz") for key in shard_keys(path)}
         return f"{len(wanted & held):,} of {len(wanted):,} images"

@@ -95,10 +95,10 @@ def _compute(plan: Plan, stopwatch: Stopwatch) -> RunResults:
 
 
 def _evaluate(plan: Plan, checkpoint: Checkpoint, model: FittedModel, name: str, condition: Condition) -> Outcomes:
-    split = plan.data.splits[name]
-    if (outcomes := load_cached(path := plan.outcomes_path(checkpoint, split, condition))) is None:
+    split = plan.data.splits[name].split
+    if (outcomes := load_cached(path := plan.outcomes_path(checkpoint, name, condition))) is None:
         model.condition, model.title = condition, f"{name} {condition.name}"
-        outcomes = {key: np.asarray(array) for key, array in plan.protocol.evaluate(model, split.split).items()}
+        outcomes = {key: np.asarray(array) for key, array in plan.protocol.evaluate(model, split).items()}
         if odd := [key for key, array in outcomes.items() if array.dtype.hasobject or "/" in key]:
             raise GeobenchError(f"The outcome {odd[0]!r} must be an array of numbers or texts, with no / in its name.")
         outcomes["descriptor_size"] = np.array(model.embedding_size)

@@ -52,6 +52,18 @@ class Recipe:
         return code_of(self.method_type, "geobench.engine.images")
 
     @property
+    def plugin(self) -> str:
+        return installed().find("method", self.name).plugin
+
+    @property
+    def local_files(self) -> dict[str, Any]:
+        """The settings that name files, with their paths on this machine."""
+        named = {k: v for k, v in self.config.model_dump(mode="json").items() if v != self.settings[k].value}
+        return named | {
+            key: str(path.absolute()) for key, path in self.config if key in named and isinstance(path, Path)
+        }
+
+    @property
     def values(self) -> dict[str, Any]:
         return {key: setting.value for key, setting in self.settings.items()}
 

@@ -6,15 +6,16 @@ import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from pkgutil import resolve_name
 from urllib.parse import quote
 
 import numpy as np
 
-from geobench.api import GeobenchError, Metric, Replicate
+from geobench.api import GeobenchError, Metric, Protocol, Replicate
 from geobench.api.bootstrap import p_value
 from geobench.api.config import read_toml
 from geobench.engine.files import write_text
-from geobench.reports.quoted import quoted_tables, quoted_tasks
+from geobench.registry import installed
 from geobench.reports.rows import LeaderboardRow, all_conditions, group_records, scored_alike
 from geobench.reports.summary import condition_title, footnote, metrics_of
 from geobench.reports.tables import Markdown, Table, escape_markdown
@@ -74,9 +75,25 @@ def render_leaderboard(
         sections.append("Nothing has been measured on these data yet.")
         how_to_add = how_to_add or f"To add a row: `geobench run --method METHOD --task {task} --data FOLDER`"
     sections.append(how_to_add)
-    if quoted := [table.markdown("###") for table in quoted_tables(task)]:
+    if quoted := [table.markdown("###") for table in _quoted_tables(task)]:
         sections += ["## Quoted from papers", _QUOTED, *quoted]
     return "\n\n".join(filter(None, sections)) + "\n"
+
+
+def quoted_files() -> dict[str, Path]:
+    """By task. Figures quoted from papers lie in `quoted/<task>.toml` beside the task's file, and never rank."""
+    files = (Path(str(spec.target)) for spec in installed().specs("task"))
+    return {file.stem: path for file in files if (path := file.parent / "quoted" / file.name).is_file()}
+
+
+def _quoted_tables(task: str) -> list[Table]:
+    file = quoted_files().get(task)
+    reader = file and installed().find("protocol", load_task(task).protocol).load(Protocol).quoted_tables
+    return (
+        [Table(*own) for own in resolve_name(str(reader))(read_toml(file, "quoted figures in"))]
+        if file and reader
+        else []
+    )
 
 
 def _description(task: str) -> str:
@@ -204,7 +221,7 @@ def publish(records: Iterable[Record], source: Store, folder: Path) -> list[Path
         if record.id not in published or published[record.id] < record.created:
             target.copy(record, source)
     paths = []
-    for task in sorted(target.tasks() | quoted_tasks()):
+    for task in sorted(target.tasks() | quoted_files().keys()):
         board = render_leaderboard(task, target.records(task), target, "records", _how_to_add(task, target.root))
         paths.append(write_text(target.root / f"{task}.md", board))
     return paths

@@ -85,11 +85,15 @@ def save_shard(folder: Path, keys: Sequence[str], **arrays: NDArray[Any]) -> Non
     save_arrays(folder / f"{digest(keys)[:24]}.npz", {"keys": np.array(keys, "S"), **arrays})
 
 
+def shard_keys(path: Path) -> list[str]:
+    listed = load_cached(path, "keys")
+    return listed["keys"].astype(str).tolist() if listed else []
+
+
 def shards_holding(folder: Path, wanted: Collection[str]) -> Iterator[tuple[list[str], dict[str, NDArray[Any]]]]:
     """The `keys` and arrays of each intact shard that holds a wanted key."""
     for path in sorted(folder.glob("*.npz")):
-        listed = load_cached(path, "keys")
-        keys = listed["keys"].astype(str).tolist() if listed else []
+        keys = shard_keys(path)
         if any(key in wanted for key in keys) and (shard := load_cached(path)):
             yield keys, shard
 

@@ -58,7 +58,7 @@ class CheckpointMetadata(BaseModel):
     files: dict[str, Any] = {}
     """The settings that name files, with the digests that those had."""
     identity: dict[str, str] = {}
-    """All that decided the weights, by what a message calls it."""
+    """All that decided the weights, by what a message calls it. These names are part of the format."""
     training: TrainingInfo | None
     trained_on: TrainedOn | None = None
     imported: ImportInfo | None = None
@@ -67,6 +67,12 @@ class CheckpointMetadata(BaseModel):
     """What the protocol chose, such as a classifier's thresholds."""
     suspects: list[Suspect] = []
     digest: str
+
+    @property
+    def origin(self) -> list[Any]:
+        """What tells the runs of two checkpoints apart."""
+        training = self.training and (self.training.task, self.training.fingerprint, self.training.label_noise)
+        return [self.digest, self.calibration, training, self.imported and self.imported.sha256]
 
 
 @dataclass(frozen=True)

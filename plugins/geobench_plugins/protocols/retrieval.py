@@ -60,6 +60,7 @@ class Retrieval(Protocol):
         "Heat maps": f"{_FIGURES}:heat_maps",
         "Images": f"{_FIGURES}:best_matches",
     }
+    quoted_tables = "geobench_plugins.protocols.quoted:quoted_tables"
 
     def evaluate(self, model: Model, split: Split) -> Outcomes:
         return rank_gallery(model.search(split.queries, split.gallery), split)

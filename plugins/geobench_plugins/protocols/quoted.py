@@ -1,12 +1,10 @@
-"""Figures quoted from papers. They lie in `quoted/<task>.toml` beside the task's file, and never rank."""
+"""Retrieval figures quoted from papers, and whether the official scorer can have given them."""
 
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from geobench.api import Config
-from geobench.api.config import read_toml
-from geobench.registry import installed
-from geobench.reports.tables import Table
+from geobench.api.protocol import QuotedFigures
 
 _ROUNDING = 0.0101  # some papers cut off the third decimal
 
@@ -43,19 +41,8 @@ def impossibilities(recall: float, ap: float | None, split: QuotedSplit) -> Iter
         yield f"AP is above its ceiling of {ceiling:.2f}"
 
 
-def _quoted_files() -> dict[str, Path]:
-    files = (Path(str(spec.target)) for spec in installed().specs("task"))
-    return {file.stem: path for file in files if (path := file.parent / "quoted" / file.name).is_file()}
-
-
-def quoted_tasks() -> set[str]:
-    return set(_quoted_files())
-
-
-def quoted_tables(task: str) -> Iterator[Table]:
-    if (file := _quoted_files().get(task)) is None:
-        return
-    quoted = Quoted.parse(read_toml(file, "quoted figures in"), f"quoted/{file.name}")
+def quoted_tables(values: Mapping[str, Any]) -> Iterator[QuotedFigures]:
+    quoted = Quoted.parse(values, "quoted figures")
     for table in quoted.tables:
         rows = []
         for method, setting, rule, figures in table.rows:
@@ -69,6 +56,6 @@ def quoted_tables(task: str) -> Iterator[Table]:
             check = f"IMPOSSIBLE ({'; '.join(faults)})" if faults else "possible"
             rows.append([method, setting, *(f"{figure:.2f}" for figure in figures), rule, check])
         titles = (f"{split} {metric}" for split in table.splits for metric in ("R@1", table.second_metric))
-        yield Table(
+        yield QuotedFigures(
             table.title, ["Method", "Setting", *titles, "Distractors", "Arithmetic"], rows, f"Source: {table.source}."
         )
