@@ -213,13 +213,14 @@ def _on_this_machine(jobs: Sequence[Job], devices: Sequence[str], options: Mappi
         finally:
             free.put(slot)
 
-    pool = ThreadPoolExecutor(len(devices))
+    pool, outcomes = ThreadPoolExecutor(len(devices)), None
     try:
-        return list((map if len(devices) == 1 else pool.map)(run_job, range(1, len(jobs) + 1), jobs))
+        outcomes = list((map if len(devices) == 1 else pool.map)(run_job, range(1, len(jobs) + 1), jobs))
+        return outcomes
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
         for worker in [*workers.values()]:
-            worker.shutdown(kill_workers=True)
+            worker.shutdown(kill_workers=outcomes is None)
 
 
 def _on_slurm(
