@@ -1,14 +1,20 @@
 """Task files."""
 
+import re
 from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 
+from pydantic import ValidationInfo, field_validator
+
 from geobench.api import Config, Dataset, GeobenchError
-from geobench.api.config import read_toml
+from geobench.api.config import as_typed, read_toml
 from geobench.identity import is_machine_path, public_value
 from geobench.registry import installed, registered_name
+
+Range = tuple[float, float]
+Bands = tuple[int, ...]
 
 
 class Part(Config):
@@ -38,6 +44,38 @@ class Budget(Config):
     """For each family of models, a small backbone and the settings that go with it."""
 
 
+class ImageSettings(Config):
+    """How rasters become 8-bit RGB. Each setting is one value for all views, or a table of one for each view."""
+
+    pixel_range: Range | dict[str, Range] | None = None
+    """The values that become black and white, in images deeper than 8 bits. By default they are found from the data."""
+    bands: Bands | dict[str, Bands] | None = None
+    """The numbers of the red, green and blue bands, from 1, or of one band to show as grey."""
+
+    @field_validator("pixel_range", "bands", mode="before")
+    @classmethod
+    def _as_numbers(cls, value: Any, field: ValidationInfo) -> Any:
+        if isinstance(value, dict):
+            return {view: cls._as_numbers(own, field) for view, own in value.items()}
+        if value is None:
+            return None
+        numbers = [float(own) for own in re.findall(r"[^\s,;:()\[\]]+", as_typed(value))]
+        if field.field_name == "bands":
+            if len(numbers) not in (1, 3) or not all(own >= 1 and own.is_integer() for own in numbers):
+                raise ValueError("give three band numbers, like 3,2,1, or one. The first band is 1")
+            return numbers
+        numbers = [0, *numbers] if len(numbers) == 1 else numbers
+        if len(numbers) != 2 or not numbers[0] < numbers[1]:
+            raise ValueError("give the values of black and of white, like 0,4095")
+        return numbers
+
+    def range_of(self, view: str) -> Range | None:
+        return self.pixel_range.get(view) if isinstance(self.pixel_range, dict) else self.pixel_range
+
+    def bands_of(self, view: str) -> Bands | None:
+        return self.bands.get(view) if isinstance(self.bands, dict) else self.bands
+
+
 class Task(Config):
     name: str
     version: int
@@ -54,7 +92,8 @@ class Task(Config):
     options: dict[str, Any] = {}
     """The dataset's settings."""
     changed: dict[str, Any] = {}
-    """Those of them that the user set, as a record shows them."""
+    """Those of them and of `images` that the user set, as a record shows them."""
+    images: ImageSettings = ImageSettings()
     priors: tuple[str, ...] = ()
     """The names of those that methods may see."""
     recipes: dict[str, dict[str, Any]] = {}
@@ -72,18 +111,22 @@ class Task(Config):
         return installed().find("dataset", self.dataset).load(Dataset)
 
     def validated_options(self) -> dict[str, Any]:
-        return self.dataset_type().configure(self.options, self.dataset).model_dump(mode="json")
+        own = self.dataset_type().configure(self.options, self.dataset).model_dump(mode="json")
+        return {k: v for k, v in self.images.model_dump(mode="json").items() if v or k in self.changed} | own
 
     def with_options(self, options: Mapping[str, Any]) -> Self:
         """With `options` over the dataset's settings. They count by their validated values, however they were typed."""
         if not options:
             return self
         kind = self.dataset_type()
-        options = {key: str(value) if isinstance(value, Path) else value for key, value in options.items()}
+        for_images = options.keys() & ImageSettings.model_fields.keys() - kind.config_type().model_fields.keys()
+        images = ImageSettings.parse(dict(self.images) | {key: options[key] for key in for_images}, "task")
+        options = {k: str(v) if isinstance(v, Path) else v for k, v in options.items() if k not in for_images}
         config = kind.configure(self.options | options, self.dataset)
         values, before = config.model_dump(mode="json", include=set(options)), kind.settings_with(self.options)
         changed = {k: _public_option(getattr(config, k), v) for k, v in values.items() if v != before.get(k, ...)}
-        return self.model_copy(update={"options": self.options | options, "changed": changed})
+        changed |= images.model_dump(mode="json", include={key for key, own in self.images if own != dict(images)[key]})
+        return self.model_copy(update={"options": self.options | options, "images": images, "changed": changed})
 
 
 def _public_option(value: Any, dumped: Any) -> Any:

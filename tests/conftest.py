@@ -5,6 +5,7 @@ import pytest
 from hypothesis import settings
 
 from fakes import write_university1652
+from geobench.api.errors import forget_warnings
 from geobench.registry import installed
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -15,6 +16,7 @@ os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 @pytest.fixture(autouse=True)
 def isolated(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    forget_warnings()
     for name in ("GEOBENCH_DATA", "MLFLOW_TRACKING_URI"):
         monkeypatch.delenv(name, raising=False)
 

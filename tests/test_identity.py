@@ -460,4 +460,8 @@ def test_the_names_under_which_results_are_stored_never_change(monkeypatch):
     given = geobench.run(
         "prior", "demo-categories", checkpoint=Path("geobench-out", record.weights.checkpoint), **options
     )
-    assert (record.id, record.weights.checkpoint, given.id) == ('d075ddf31914', 'checkpoints/835af32d101064ad.safetensors', 'ae896cbd1611')
+    assert (record.id, record.weights.checkpoint, given.id) == (
+        "d075ddf31914",
+        "checkpoints/835af32d101064ad.safetensors",
+        "ae896cbd1611",
+    )

@@ -1,17 +1,260 @@
+import io
+import struct
+import warnings
+from itertools import product
+from pathlib import Path
+
 import numpy as np
+import pillow_heif
 import pytest
-from PIL import Image
+import rasterio
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from PIL import Image, ImageOps
+from PIL.TiffImagePlugin import IFDRational, ImageFileDirectory_v2
+from rasterio.enums import ColorInterp
 
+import geobench
 from fakes import write_picture
-from geobench.api import GeobenchError
-from geobench.engine.decoding import decode, verify
+from geobench.api import GeobenchError, Method, Sample, images_below
+from geobench.engine import decoding
+from geobench.engine.decoding import Reading, decode, verify
+from geobench.engine.images import ImageList
+from geobench.pipeline.image_index import ImageIndex
+from helpers import TINY, run_tiny
 
-PIXELS = np.random.default_rng(0).integers(0, 256, (12, 16, 3), dtype=np.uint8)
+PIXELS = np.random.default_rng(0).integers(0, 256, (40, 56, 3), dtype=np.uint8)
+GREY = PIXELS[..., [0, 0, 0]]
+SMOOTH = np.asarray(Image.fromarray(PIXELS[:3, :4]).resize((56, 40), Image.Resampling.BICUBIC))
+CORNER = np.pad(np.zeros((16, 16), bool), ((0, 24), (0, 40)), constant_values=True)
+"""False in one tile."""
 
 
-def test_a_fourth_band_is_dropped_and_not_composited(tmp_path):
-    Image.fromarray(np.dstack([PIXELS, PIXELS[..., 0] // 4])).save(tmp_path / "four.tif")
-    np.testing.assert_array_equal(decode(tmp_path / "four.tif"), PIXELS)
+def write_raster(path, values, mask=None, names=None, colours=None, **options):
+    values, path = np.atleast_3d(values), Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    shape = dict(zip(("height", "width", "count"), values.shape, strict=True))
+    with (
+        warnings.catch_warnings(action="ignore"),
+        rasterio.open(path, "w", dtype=values.dtype, **shape, **options) as file,
+    ):
+        if colours:
+            file.colorinterp = [ColorInterp[name] for name in colours]
+        file.write(values.transpose(2, 0, 1))
+        if names:
+            file.descriptions = names
+        if mask is not None:
+            file.write_mask(mask)
+    return path
+
+
+def deep(pixels, dtype="uint16", white=4095):
+    values = pixels / 255 * white
+    return (values if dtype.startswith("float") else values.round()).astype(dtype)
+
+
+class Seen(Method):
+    """Its embedding is the picture."""
+
+    ranks_by = "dot"
+
+    def embed(self, images):
+        return np.stack([images.read(index).ravel() for index in range(len(images))])
+
+
+def seen(*files, **settings):
+    rows = geobench.embed(Seen, files, settings={f"task.{key}": value for key, value in settings.items()}).features
+    return rows.reshape(-1, *PIXELS.shape)
+
+
+@pytest.fixture(autouse=True)
+def registers(own_registry):
+    pass
+
+
+DEPTHS = [("uint8", 255), ("int16", 10_000), ("int16", 2047), ("int32", 4095), ("uint32", 65_535), ("float32", 1.0)]
+DEPTHS += [
+    ("float64", 1.0),
+    ("float32", 255),
+    ("float32", 10_000),
+    *(("uint16", 2**n - 1) for n in (8, 10, 11, 12, 14, 16)),
+]
+
+
+@settings(max_examples=200)
+@given(
+    depth=st.sampled_from(DEPTHS + DEPTHS[:1] * 8),
+    bands=st.sampled_from([1, 2, 3, 4, 5, 9]),
+    options=st.fixed_dictionaries(
+        {},
+        optional={
+            "compress": st.sampled_from(["lzw", "deflate", "packbits", "zstd", "lzma", "lerc", "lerc_zstd"]),
+            "interleave": st.sampled_from(["band", "pixel"]),
+            "bigtiff": st.just("yes"),
+            "endianness": st.just("big"),
+            "tiled": st.just(True),
+            "photometric": st.just("minisblack"),
+            "alpha": st.sampled_from(["yes", "premultiplied"]),
+            "crs": st.just("EPSG:32610"),
+            "predictor": st.just(2),
+        },
+    ),
+)
+def test_one_picture_in_any_tiff_reads_the_same(tmp_path_factory, depth, bands, options):
+    if options.get("compress", "").startswith("lerc"):
+        options.pop("endianness", None)  # which GDAL cannot write for floats
+    if options.get("compress") not in ("lzw", "deflate", "zstd") or depth[0] == "float64":
+        options.pop("predictor", None)
+    values = deep(np.dstack([PIXELS, PIXELS[::-1] // 2, PIXELS[:, ::-1]])[..., :bands], *depth)
+    file = write_raster(tmp_path_factory.mktemp("forms") / "a é#1?!.tif", values, **options)
+    verify(file)
+    np.testing.assert_array_equal(decode(file), PIXELS if bands > 2 else GREY)
+
+
+@pytest.mark.parametrize(
+    ("name", "depth", "options"),
+    [
+        ("a.jp2", ("uint8", 255), {"quality": 100, "reversible": True}),
+        ("a.jp2", ("uint16", 65_535), {"quality": 100, "reversible": True}),
+        ("a.jp2", ("uint16", 4095), {"quality": 100, "reversible": True, "nbits": 12}),
+        ("a.j2k", ("uint16", 2047), {"quality": 100, "reversible": True, "driver": "JP2OpenJPEG"}),
+        ("a.png", ("uint16", 4095), {}),
+        ("a.ppm", ("uint16", 1023), {}),
+        ("a.tif", ("uint16", 4095), {"nbits": 12}),
+        ("a.tif", ("uint8", 255), {"compress": "webp", "webp_lossless": True}),
+        ("a.tif", ("float32", 1.0), {"driver": "COG", "blocksize": 128}),
+        ("misnamed.jpg", ("uint16", 4095), {"driver": "GTiff"}),
+    ],
+)
+def test_other_containers_read_the_same(name, depth, options):
+    np.testing.assert_array_equal(decode(write_raster(name, deep(PIXELS, *depth), **options)), PIXELS)
+
+
+@pytest.mark.parametrize(("mode", "orientation"), [*product(["1", "L", "P", "RGB", "RGBA"], [1, 3, 6]), ("CMYK", 1)])
+def test_both_readers_of_a_plain_tiff_give_what_pillow_does(mode, orientation, monkeypatch):
+    Image.fromarray(PIXELS).convert(mode).save("a.tif", tiffinfo={274: orientation}, compression="tiff_lzw")
+    expected = np.asarray(Image.open("a.tif").convert("RGB"))
+    np.testing.assert_array_equal(decode(Path("a.tif")), expected)
+    monkeypatch.setattr(decoding, "_is_plain", lambda tags: False)
+    np.testing.assert_array_equal(decode(Path("a.tif")), expected)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"names": ["Blue", "Green", "Red", "Red edge", "NIR"]},
+        {"names": ["B02", "B03", "B04", "B05", "B08"]},
+        {"names": ["blue (475 nm)", "green (560 nm)", "red (668 nm)", "red_edge", "nir"]},
+        {"colours": ["blue", "green", "red", "undefined", "undefined"], "photometric": "minisblack"},
+    ],
+)
+def test_named_bands_are_found(options, caplog):
+    file = write_raster("a.tif", np.dstack([PIXELS[..., ::-1], GREY[..., :2]]), **options)
+    np.testing.assert_array_equal(seen(file)[0], PIXELS)
+    assert "does not say" not in caplog.text
+
+
+def test_unnamed_bands_are_named_once_and_can_be_chosen(caplog):
+    files = [write_raster(name, deep(np.dstack([GREY[..., :2], PIXELS[..., ::-1]]))) for name in ("a.tif", "b.tif")]
+    seen(*files)
+    assert caplog.text.count("has 5 bands") == 1
+    np.testing.assert_array_equal(seen(*files, bands="5,4,3")[1], PIXELS)
+    np.testing.assert_array_equal(seen(*files, bands=[5])[1], GREY)
+    with pytest.raises(GeobenchError, match="names band 6, and it has 5"):
+        seen(*files, bands=[6, 1, 2])
+    with pytest.raises(GeobenchError, match="The first band is 1"):
+        seen(*files, bands="0,1,2")
+
+
+@pytest.mark.parametrize(
+    ("depth", "fill", "options"),
+    [
+        (("uint16", 4095), 60_000, {"nodata": 60_000}),
+        (("int16", 10_000), -9999, {"nodata": -9999}),
+        (("int16", 10_000), -9999, {}),
+        (("float32", 1.0), np.nan, {"nodata": np.nan}),
+        (("float32", 1.0), np.nan, {}),
+        (("float32", 1.0), -3.4e38, {}),
+        (("uint8", 255), 255, {"nodata": 255}),
+        (("uint8", 255), 200, {"mask": CORNER}),
+        (("uint16", 2047), 50_000, {"mask": CORNER}),
+        (("uint8", 255), 0, {"sparse_ok": True, "tiled": True, "blockxsize": 16, "blockysize": 16}),
+    ],
+)
+@pytest.mark.parametrize("internal", [True, False])
+def test_pixels_without_data_are_black_and_leave_the_scale_alone(depth, fill, options, internal):
+    values = deep(PIXELS, *depth)
+    values[~CORNER] = fill
+    with rasterio.Env(GDAL_TIFF_INTERNAL_MASK=internal):
+        file = write_raster("a.tif", values, **options)
+    np.testing.assert_array_equal(seen(file)[0], PIXELS * CORNER[..., None])
+
+
+def test_a_mask_beside_a_file_is_part_of_its_content():
+    keys = set()
+    for mask in (None, CORNER, ~CORNER):
+        with rasterio.Env(GDAL_TIFF_INTERNAL_MASK=False):
+            file = write_raster("a.tif", PIXELS, mask)
+        keys.add(ImageIndex().images([Sample("", "", "", file)])[0].key)
+    assert len(keys) == 3
+
+
+def test_dark_and_bright_images_share_one_scale_which_hot_pixels_do_not_move(caplog):
+    hot = deep(PIXELS)
+    hot[0, 0] = 61_000
+    files = write_raster("dark.tif", deep(PIXELS // 4)), write_raster("hot.tif", hot), write_raster("8.tif", PIXELS)
+    dark, bright, plain = seen(*files)
+    np.testing.assert_array_equal([dark, plain], [PIXELS // 4, PIXELS])
+    np.testing.assert_array_equal(bright[1:], PIXELS[1:])
+    np.testing.assert_allclose(seen(*files, pixel_range="0,1023")[0], PIXELS // 4 * 4, atol=1)
+    assert "nearly black" not in caplog.text
+    seen(files[0], write_raster("full.tif", deep(PIXELS, white=65_535)))
+    assert "1 of those 2 images are nearly black, such as dark.tif" in caplog.text
+    with pytest.raises(GeobenchError, match="pixel_range changes nothing"):
+        seen(files[2], pixel_range=4095)
+
+
+def test_values_around_zero_keep_their_dark_half():
+    file = write_raster("a.tif", (PIXELS / 127.5 - 1).astype("float32"))
+    np.testing.assert_array_equal(decode(file), PIXELS)
+
+
+def test_a_deep_dataset_scores_as_its_8_bit_twin_and_the_record_says_how(tmp_path):
+    """Only the training tiles are bright, and the drone has another depth than the satellite."""
+    for place, split in enumerate(["train"] * 3 + ["test"] * 4):
+        for view, white in (("satellite", 4095), ("drone", 1023)):
+            png = write_picture(tmp_path / f"plain/{split}/{view}/{place}/a.png", place, white)
+            pixels = np.asarray(Image.open(png)) // (3 if split == "test" else 1)
+            Image.fromarray(pixels).save(png)
+            write_raster(f"deep/{split}/{view}/{place}/a.tif", deep(pixels, white=white))
+    trained = {"epochs": 1, "batch_size": 2}
+    plain, record = (run_tiny("instance", data, "places", trained) for data in ("plain", "deep"))
+    assert (record.weights.digest, record.scores, plain.data.scalings) == (plain.weights.digest, plain.scores, [])
+    assert [(s.view, s.dtype, s.black, s.white) for s in record.data.scalings] == [
+        ("drone", "uint16", 0, 1023),
+        ("satellite", "uint16", 0, 4095),
+    ]
+    assert run_tiny("frozen", "deep", "places").data.fingerprint == record.data.fingerprint
+    assert {finding.status for finding in geobench.check(task="places", data="deep")} == {"pass"}
+
+    found, twin = (
+        geobench.locate(f"{data}/test/drone/4", run=run, gallery=f"{data}/test/satellite", to="found.png")
+        for data, run in (("deep", record), ("plain", plain))
+    )
+    assert [match.similarity for match in found] == pytest.approx([match.similarity for match in twin], abs=1e-5)
+
+    changed = run_tiny("frozen", "deep", "places", {"task.pixel_range": {"satellite": [0, 2047]}})
+    assert [scaling.white for scaling in changed.data.scalings] == [1023, 2047]
+    assert changed.data.fingerprint != record.data.fingerprint
+    assert geobench.rerun(changed, data="deep").repeated.data.scalings == changed.data.scalings
+    with pytest.raises(GeobenchError, match="no sat image"):
+        run_tiny("frozen", "deep", "places", {"task.pixel_range": {"sat": 4095}})
+
+
+def test_a_large_raster_is_read_in_strips(monkeypatch):
+    monkeypatch.setattr("geobench.engine.rasters._PIXELS_PER_STRIP", 56 * 16)
+    file = write_raster("a.tif", deep(PIXELS), CORNER, tiled=True, blockxsize=16, blockysize=16)
+    np.testing.assert_array_equal(decode(file, reading=Reading((3, 2, 1))), (PIXELS * CORNER[..., None])[..., ::-1])
 
 
 @pytest.mark.parametrize("name", ["bishop_2020_0", "chico_2020_0"])
@@ -20,22 +263,92 @@ def test_published_geotiffs_look_like_their_jpeg_copies(shared, name):
     assert np.abs(original - decode(shared / f"data/naip/images/{name}.jpg")).mean() < 5
 
 
-def test_sixteen_bit_grey_is_scaled_and_not_clipped(tmp_path):
-    Image.fromarray(PIXELS[..., 0].astype(np.uint16) * 257).save(tmp_path / "deep.png")
-    np.testing.assert_array_equal(decode(tmp_path / "deep.png"), PIXELS[..., [0, 0, 0]])
+def test_phone_formats_are_read_and_those_that_are_not_are_named_once(tmp_path, caplog):
+    picture = Image.fromarray(SMOOTH)
+    picture.save("a.jpg", quality=95)
+    pillow_heif.from_pillow(picture).save("b.HEIC", quality=95)
+    picture.save("c.avif", quality=95)
+    for name in ("a.DNG", "b.dng", "c.ecw", "notes.txt"):
+        picture.save(name, "TIFF")
+    assert [round(abs(image - SMOOTH).mean() / 10) for image in seen(tmp_path)] == [0, 0, 0]
+    assert [caplog.text.count(text) for text in ("raw file", "a.DNG", "c.ecw", "notes")] == [1, 1, 1, 0]
 
 
-def test_exif_rotation_is_applied_unless_a_benchmark_says_not(tmp_path):
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_exif_rotation_is_applied_unless_a_benchmark_says_not(orientation):
     exif = Image.Exif()
-    exif[274] = 6
-    Image.fromarray(np.rot90(PIXELS)).save(tmp_path / "turned.png", exif=exif)
-    np.testing.assert_array_equal(decode(tmp_path / "turned.png"), PIXELS)
-    np.testing.assert_array_equal(decode(tmp_path / "turned.png", ignore_exif=True), np.rot90(PIXELS))
+    exif[274] = orientation
+    Image.fromarray(PIXELS).save(file := Path("turned.jpg"), exif=exif)
+    upright = np.asarray(ImageOps.exif_transpose(Image.open(file)))
+    np.testing.assert_array_equal(decode(file), upright)
+    np.testing.assert_array_equal(decode(file, ignore_exif=True), Image.open(file))
+    assert ImageList(ImageIndex().images([Sample("", "", "", file)])).shape(0) == upright.shape[:2]
 
 
-@pytest.mark.parametrize("read", [decode, verify])
-def test_a_cut_off_image_is_named(tmp_path, read):
-    path = write_picture(tmp_path / "cut.jpg", 0, size=128)
-    path.write_bytes(path.read_bytes()[:-500])
-    with pytest.raises(GeobenchError, match=r"cut\.jpg"):
-        read(path)
+@pytest.mark.parametrize(("tag", "kind", "value"), [(6, 10, IFDRational(-25, 2)), (0, 2, "2.3.0.0")])
+def test_odd_gps_tags_do_not_stop_a_turn(tag, kind, value):
+    gps = ImageFileDirectory_v2()
+    gps.tagtype[tag + 1000], gps[tag + 1000] = kind, value  # Pillow would correct a tag that it knows
+    main = struct.pack("<H" + "HHII" * 2 + "I", 2, 274, 3, 1, 6, 34853, 4, 1, 38, 0)
+    odd = gps.tobytes(38).replace(struct.pack("<H", tag + 1000), struct.pack("<H", tag), 1)
+    Image.fromarray(np.rot90(SMOOTH)).save("a.jpg", exif=b"Exif\0\0II*\0\x08\0\0\0" + main + odd, quality=95)
+    with pytest.raises((struct.error, TypeError)):
+        ImageOps.exif_transpose(Image.open("a.jpg"))
+    assert abs(seen("a.jpg")[0] - SMOOTH).mean() < 5
+
+
+def saved(format, mode="RGB", **options):
+    Image.fromarray(PIXELS).convert(mode).save(file := io.BytesIO(), format, **options)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("cut.jpg", lambda: saved("JPEG")[:-500], "truncated"),
+        ("cut.tif", lambda: saved("TIFF")[:-500], "truncated|buffer"),
+        ("cut.tif", lambda: write_raster("whole.tif", deep(PIXELS)).read_bytes()[:-500], "[Rr]ead"),
+        ("cut.jp2", lambda: saved("JPEG2000")[:-500], "."),
+        ("cut.avif", lambda: saved("AVIF")[:-200], "."),
+        ("empty.png", bytes, "damaged"),
+        ("a.nef", lambda: saved("TIFF"), "raw file"),
+        ("renamed.tif", lambda: saved("TIFF", tiffinfo={50706: b"\1\4\0\0"}), "raw file"),
+        (
+            "pages.tif",
+            lambda: saved("TIFF", "L", save_all=True, append_images=[Image.fromarray(GREY[..., 0])]),
+            "2 pages",
+        ),
+        ("sar.tif", lambda: write_raster("whole.tif", PIXELS.astype("complex64")).read_bytes(), "complex"),
+        ("map.tif", lambda: b'<VRTDataset rasterXSize="9" rasterYSize="9"></VRTDataset>', "format that is not read"),
+    ],
+)
+def test_check_and_run_refuse_the_same_files_with_the_cause(name, content, cause):
+    Path(name).write_bytes(content())
+    for read in (decode, verify):
+        with pytest.raises(GeobenchError, match=rf"{name}: .*({cause})"):
+            read(Path(name))
+
+
+def test_huge_images_take_turns_however_small_their_files(monkeypatch):
+    monkeypatch.setattr(decoding, "_HUGE_PIXELS", 200_000)
+    for number in range(3):
+        Image.new("1", (500, 500 + number)).save(f"{number}.gif")
+    images = ImageList(ImageIndex().images([Sample("", "", "", file) for file in images_below(Path())]))
+    assert list(images.map(lambda _: decoding._ONE_HUGE_PHOTO.locked())) == [True] * 3
+
+
+def test_links_in_a_circle_are_named_and_endless_folders_refused(tmp_path, caplog):
+    for name in "abcdefghijkl":
+        write_picture(tmp_path / f"{name}/0.png", 0)
+        for other in "abcdefghijkl":
+            Path(f"{name}/{other}").symlink_to(f"../{other}")
+    Path("x").symlink_to("y")
+    Path("y").symlink_to("x")
+    assert 12 <= len([*images_below(tmp_path)]) <= 12 * 12
+    assert "x leads nowhere, or in a circle" in caplog.text
+    Path("z.png").symlink_to("z.png")
+    with pytest.raises(GeobenchError, match=r"z\.png: it is a link that leads nowhere, or in a circle"):
+        geobench.embed("frozen", "z.png", settings=TINY)
+    Path("deep/" * 120).mkdir(parents=True)
+    with pytest.raises(GeobenchError, match="limit of 100 levels"):
+        [*images_below(tmp_path)]

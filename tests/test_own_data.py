@@ -10,7 +10,6 @@ from PIL import Image
 import geobench
 from fakes import write_picture
 from geobench.api import GeobenchError
-from geobench_tasks.label_table import read_label_table
 from geobench_tasks.places import Places
 from helpers import cli, run_tiny
 
@@ -88,7 +87,7 @@ def test_a_manifest_as_people_save_it_gives_the_clean_samples(flights, form):
         ("a.png,7,drone,test,1,2", "line 20: 'a.png' could be"),
         ("test/drone/7/a.png,0007,drone,test,1,2", "line 20: .* another place"),
         ("test/drone/7/a.png,7,street,test,1,2", "line 20: .* 'street'"),
-        ("test/drone/7/a.png,7,drone,val,1,2", "line 20: the split is 'val'"),
+        ("test/drone/7/a.png,7,drone,later,1,2", "line 20: the split is 'later'"),
         ("test/drone/7/a.png,7,drone,test,120.38,30.32", "line 20: the latitude is '120.38'"),
         ("test/drone/7/a.png,7,drone,test,30,32,120,38", "line 20: it has 8 cells"),
         ("test/drone/7/a.png,,drone,test,1,2", "line 20: the place is empty"),
@@ -153,28 +152,6 @@ def test_each_image_form_gives_the_clean_descriptor(tmp_path, form):
     np.testing.assert_allclose(
         *geobench.embed("frozen", ["clean.png", "other.tif"], settings=settings).features, atol=1e-6
     )
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "image,Road,trees,remarks\n0.png,1,0,checked\nsub/1.png,1,1,\n2,0,0,blurred",
-        "Labels of May\r\n\r\nFileName;trees;road;\r\n2.PNG;;0,0;\r\n1;yes;1,0;\r\n0.png;FALSE;x;\r\n",
-        'image,labels\n0.png,road\nsub\\1.png,"Trees, road"\n2.png,',
-        "path\ttags\n0.png\troad\n1.png\troad|trees\n2.png",
-    ],
-)
-def test_label_tables_as_people_save_them(tmp_path, text):
-    for name in ("0.png", "sub/1.png", "2.png"):
-        write_picture(tmp_path / name, 0)
-    (tmp_path / "labels.csv").write_bytes(text.encode())
-    names, photos = read_label_table(tmp_path / "labels.csv", tmp_path)
-    assert names == ["road", "trees"]
-    assert {p.sample.id: p.sample.labels for p in photos} == {
-        "0.png": ("road",),
-        "2.png": (),
-        "sub/1.png": ("road", "trees"),
-    }
 
 
 def test_any_folder_of_photos_with_a_table_is_a_task(tmp_path, caplog):

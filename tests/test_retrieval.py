@@ -1,5 +1,6 @@
 import json
 
+import h5py
 import numpy as np
 import pytest
 from hypothesis import assume, given
@@ -140,3 +141,17 @@ def test_bad_descriptor_files_are_refused(changes, message):
     np.savez("bad.npz", **arrays(**changes))
     with pytest.raises(geobench.GeobenchError, match=message):
         geobench.score("bad.npz")
+
+
+@pytest.mark.parametrize("as_text", [False, True])
+def test_matlab_7_3_scores_as_npz_does(as_text):
+    rng = np.random.default_rng(0)
+    arrays = {"query_f": rng.normal(size=(6, 5)), "query_label": np.arange(6)[None] % 4}
+    arrays |= {"gallery_f": rng.normal(size=(8, 5)), "gallery_label": np.arange(8)[None] % 5}
+    np.savez("a.npz", **arrays)
+    with h5py.File("a.mat", "w", userblock_size=512) as file:
+        for key, array in arrays.items():
+            is_text = as_text and "label" in key
+            file[key] = np.uint16([[ord("p")] * array.size, ord("0") + array[0]]) if is_text else array.T
+            file[key].attrs["MATLAB_class"] = np.bytes_("char" if is_text else "double")
+    assert geobench.score("a.mat") == geobench.score("a.npz")

@@ -1,4 +1,5 @@
 import json
+import shutil
 import socket
 import subprocess
 import sys
@@ -8,7 +9,10 @@ from pathlib import Path
 
 import pytest
 from mlflow import MlflowClient
+from mlflow.artifacts import list_artifacts
 
+import geobench
+from fakes import write_picture
 from geobench.reports.tracking import embedded_uri
 from geobench.results.store import Store
 from helpers import run_tiny
@@ -76,3 +80,75 @@ def test_ui_serves_the_runs_on_loopback_and_stops_with_its_command(university):
             server.terminate()
     with pytest.raises(ConnectionRefusedError):
         socket.create_connection(("127.0.0.1", port))
+
+
+def artifacts_of(out, uri=None):
+    runs = runs_in(uri or embedded_uri(Store(out)))[1]
+    return {
+        run.data.tags["record"]: [Path(file.path).name for file in list_artifacts(run.info.artifact_uri)]
+        for run in runs
+    }
+
+
+@pytest.mark.parametrize("move", [shutil.move, shutil.copytree])
+def test_a_moved_folder_keeps_its_artifacts_and_writes_none_to_the_old_place(university, move):
+    first = run_tiny("frozen", university, mlflow=True, out="first é")
+    move("first é", "second")
+    before = sorted(Path("first é").rglob("*"))
+    second = run_tiny("frozen", university, mlflow=True, out="second", seed=1)
+    assert sorted(Path("first é").rglob("*")) == before
+    shutil.rmtree("first é", ignore_errors=True)
+    assert artifacts_of("second") == {record.id: [f"{record.id}.json"] for record in (first, second)}
+    shutil.rmtree("second/mlflow-artifacts")
+    geobench.sync(out="second")
+    assert all(artifacts_of("second").values())
+
+
+def test_a_shared_database_follows_a_moved_folder_too(university, tmp_path):
+    uri = f"sqlite:///{tmp_path}/shared.db"
+    record = run_tiny("frozen", university, mlflow=True, out="first", tracking_uri=uri)
+    shutil.move("first", "second")
+    geobench.sync(out="second", tracking_uri=uri)
+    assert (artifacts_of(None, uri), Path("first").exists()) == ({record.id: [f"{record.id}.json"]}, False)
+
+
+def test_a_deleted_experiment_is_restored(university, caplog):
+    first = run_tiny("frozen", university, mlflow=True)
+    client, (run,) = runs_in(embedded_uri(Store()))
+    client.delete_experiment(run.info.experiment_id)
+    second = run_tiny("frozen", university, mlflow=True, seed=1)
+    assert (artifacts_of(None).keys(), "failed" in caplog.text) == ({first.id, second.id}, False)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda whole: b"",
+        lambda whole: b"no database" * 99,
+        lambda whole: whole[:-30_000],
+        lambda whole: whole[:4096] + whole[4096:][::-1],
+    ],
+)
+def test_a_damaged_store_is_kept_and_rebuilt_from_the_records(university, damage):
+    first = run_tiny("frozen", university, mlflow=True)
+    file = Store().root / "mlflow.db"
+    file.write_bytes(damaged := damage(file.read_bytes()))
+    second = run_tiny("frozen", university, mlflow=True, seed=1)
+    assert [own.read_bytes() for own in Store().root.glob("mlflow.db.damaged-*")] == [damaged]
+    shutil.copy(file, "copy.db")
+    assert {run.data.tags["record"] for run in runs_in(f"sqlite:///{Path.cwd()}/copy.db")[1]} == {first.id, second.id}
+
+
+def test_labels_that_differ_only_in_punctuation_have_their_own_metrics(tmp_path):
+    lines = ["image,a b,a.b,a/b,a+b,split"]
+    for number in range(20):
+        write_picture(tmp_path / f"photos/{number}.png", number)
+        lines.append(
+            ",".join([f"{number}.png", *(str(int(number < n)) for n in (3, 7, 11, 15)), ["train", "test"][number % 2]])
+        )
+    (tmp_path / "photos/labels.csv").write_text("\n".join(lines))
+    record = run_tiny("prior", "photos", "photos", mlflow=True)
+    metrics = runs_in(embedded_uri(Store()), "photos")[1][0].data.metrics
+    logged = sorted(value for key, value in metrics.items() if key.startswith("by_label/ap/"))
+    assert logged == sorted({score.value for score in record.label_scores if score.metric == "ap"})
+    assert len(logged) == 4

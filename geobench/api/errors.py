@@ -1,9 +1,11 @@
-"""Errors meant for the user."""
+"""Errors and warnings meant for the user."""
 
+import logging
 from collections.abc import Iterable
 from difflib import get_close_matches
 
 _MOST_NAMES_LISTED = 40
+_warned: set[str] = set()
 
 
 class GeobenchError(Exception):
@@ -19,6 +21,16 @@ def unknown_name(kind: str, name: str, known: Iterable[str]) -> GeobenchError:
     if len(names) <= _MOST_NAMES_LISTED:
         message += f" Available: {', '.join(names) or 'none'}."
     return GeobenchError(message)
+
+
+def warn_once(message: str, key: str | None = None) -> None:
+    """Of the messages with one `key`, a command shows the first."""
+    if (key or message) not in _warned:
+        _warned.add(key or message)
+        logging.getLogger("geobench").warning("%s", message)
+
+
+forget_warnings = _warned.clear
 
 
 def first_line(error: BaseException) -> str:

@@ -1,172 +1,299 @@
-"""Reads a table as people save it: any usual separator, with a title above it, blank rows, or other letter case."""
+"""Reads tables as people save them: as text with any usual separator or as workbooks, with titles and blank rows."""
 
 import csv
 import io
 import logging
-import os
 import re
 import unicodedata
-from collections import defaultdict
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass
-from itertools import islice
-from pathlib import Path, PurePosixPath
+from array import array
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
+from functools import cached_property
+from itertools import accumulate, islice, pairwise
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
 
-from geobench.api.errors import GeobenchError
-from geobench.api.folders import IMAGE_SUFFIXES, images_below
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from geobench.api.errors import GeobenchError, first_line
+from geobench.api.folders import IMAGE_SUFFIXES
 
 log = logging.getLogger(__name__)
+_T = TypeVar("_T")
 
-IMAGE_COLUMNS = ("path", "image", "photo", "file", "filename", "file name", "image name", "image path", "image\\label")
-MOST_ROWS, MOST_BYTES = 5_000_000, 1 << 30
-_SEPARATORS = "\t;,|"
-_HEADER_SEARCH = 50
-_VIEWS = {"drone": "drone", "uav": "drone", "satellite": "satellite", "sat": "satellite"}
-_AXES = {"latitude": (("latitude", "lat"), 90, "ns"), "longitude": (("longitude", "lon", "lng", "long"), 180, "ew")}
-_DEGREES = re.compile(r"([nsew]?) ?([+-]?\d+(?:[.,]\d+)?(?:e[+-]?\d+)?) ?°? ?([nsew]?)")
+MOST_ROWS, MOST_COLUMNS, MOST_CELLS, MOST_BYTES = 5_000_000, 20_000, 500_000_000, 1 << 30
+TEXT_SUFFIXES = (".csv", ".tsv")
+_WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+_PREFERRED = (TEXT_SUFFIXES, (*_WORKBOOK_SUFFIXES, ".parquet"), (".txt",))
+_HEADER_SEARCH, _CELLS_PER_CHUNK, _MOST_NAMED = 50, 2_000_000, 60
+_SURE, _GUESSED, _NOT_FOUND = range(3)
 
 
-@dataclass(frozen=True)
-class Row:
-    file: Path
+def plain_name(title: str) -> str:
+    """The same for `GPS Latitude`, `gps_latitude` and exiftool's `EXIF:GPSLatitude#`."""
+    return re.sub(r"[\W_]+", "", re.sub(r"^[\w-]+:(?=\w)", "", title).casefold())
+
+
+class KeyColumn(NamedTuple):
+    """The column by which a table's header is found."""
+
+    names: Sequence[str]
+    guesses: Sequence[str]
+    """Names that may mean something else."""
+    holds_images: bool = False
+    """Under any other name, it is known by the suffixes of its cells."""
+
+
+class _Header(NamedTuple):
+    certainty: int
     line: int
-    cells: dict[str, str]
-    """By the column's `column_key`."""
-
-    def error(self, cause: str) -> GeobenchError:
-        return GeobenchError(f"{self.file}, line {self.line}: {cause}")
+    separator: str
+    titles: list[str]
 
 
-@dataclass(frozen=True)
-class TextTable:
-    file: Path
-    titles: dict[str, str]
-    """Each column's title as written, by its `column_key`."""
-    rows: list[Row]
+def _cleaned(cell: str) -> str:
+    return unicodedata.normalize("NFC", cell.strip())
 
 
-def table_files(folder: Path, suffixes: Collection[str] = (".csv", ".tsv")) -> list[Path]:
-    files = (file for file in sorted(folder.iterdir()) if not file.name.startswith((".", "~$")))
-    return [file for file in files if file.suffix.lower() in suffixes]
+def _records(text: bytes, separator: str) -> Any:
+    return csv.reader(io.TextIOWrapper(io.BytesIO(text), "utf-8"), delimiter=separator, skipinitialspace=True)
 
 
-def column_key(title: str) -> str:
-    return re.sub(r"[\s_-]+", " ", title).strip().casefold()
+def _find_header(text: bytes, key: KeyColumn) -> _Header | None:
+    found = []
+    for separator in "\t;,| ":
+        reader, records = _records(text, separator), []
+        with suppress(csv.Error):  # with the wrong separator, a line can be too long for a cell
+            for cells in islice(filter(any, reader), _HEADER_SEARCH):
+                records.append((reader.line_num, [*map(_cleaned, cells)]))
+        for (line, cells), (_, below) in pairwise([*records, (0, [])]):
+            names, filled = set(map(plain_name, cells)), sum(map(bool, cells))
+            if len(cells) < 2 or (separator == " " and filled != sum(map(bool, below))):
+                continue
+            has_image, image_below = (any(c.lower().endswith(IMAGE_SUFFIXES) for c in own) for own in (cells, below))
+            is_above_images = key.holds_images and image_below and not has_image and len(cells) >= len(below)
+            ways = [filled > 1 and names & {*key.names}, is_above_images, filled > 1 and names & {*key.guesses}]
+            if any(ways) and not has_image and (filled > 1 or not cells[0]):
+                way = next(number for number, fits in enumerate(ways) if fits)
+                is_short = any(below[len(cells) :])  # as a title is
+                header = _Header(_GUESSED if way == 2 else _SURE, line, separator, cells)
+                found.append(
+                    ((separator == " ", is_short, way, key.holds_images and not image_below, line, -len(cells)), header)
+                )
+    return min(found)[1] if found else None
 
 
-def read_table(file: Path, key_columns: Collection[str]) -> TextTable:
-    """Its header is the first line that has one of `key_columns` and another column. Every cell stays text."""
-    text = _read_text(file)
-    headers = (
-        (line, -len(cells), separator)
-        for separator in _SEPARATORS
-        for line, cells in _records(file, text[: 1 << 20], separator, _HEADER_SEARCH)
-        if sum(map(bool, cells)) > 1 and any(column_key(cell) in key_columns for cell in cells)
-    )
-    if (found := min(headers, default=None)) is None:
-        raise GeobenchError(f"{file} needs a header line with a column named one of: {', '.join(key_columns)}.")
-    header_line, _, separator = found
-    records = ((line, cells) for line, cells in _records(file, text, separator) if line >= header_line and any(cells))
-    titles = next(records)[1]
-    keys = [*map(column_key, titles)]
-    if twice := sorted({key for key in keys if key and keys.count(key) > 1}):
-        raise GeobenchError(f"{file}, line {header_line}: the column {twice[0]!r} stands twice.")
-    rows = []
-    for line, cells in records:
-        row = Row(file, line, {key: cell for key, cell in zip(keys, cells + [""] * len(keys), strict=False) if key})
-        if any(cells[len(keys) :]):
-            raise row.error(
-                f"it has {len(cells)} cells, and the header {len(keys)}. Quote a cell that holds {separator!r}."
-            )
-        if [*map(column_key, cells)] != keys:  # joined files repeat the header
-            rows.append(row)
-    return TextTable(file, {key: title for key, title in zip(keys, titles, strict=True) if key}, rows)
-
-
-def _read_text(file: Path) -> str:
+def _texts(file: Path) -> dict[str, bytes]:
+    """Each sheet as CSV, by its name."""
+    suffix = file.suffix.lower()
     try:
         if file.stat().st_size > MOST_BYTES:
             raise GeobenchError(f"{file} is past the limit of {MOST_BYTES >> 30} GiB for a table.")
-        text = file.read_text("utf-8-sig")
+        if suffix in _WORKBOOK_SUFFIXES:
+            sheets = pd.read_excel(file, None, header=None, dtype=object, na_filter=False, engine="calamine")
+            return {name: sheet.to_csv(header=False, index=False).encode() for name, sheet in sheets.items()}
+        if suffix == ".parquet":
+            return {"": pd.read_parquet(file, dtype_backend="pyarrow").to_csv().encode()}
+        return {"": file.read_text("utf-8-sig").encode()}
     except UnicodeDecodeError as error:
         raise GeobenchError(f"{file} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
-    except OSError as error:
-        raise GeobenchError(f"Cannot read the table {file}: {error.strerror}.") from error
-    if text.count("\n") > MOST_ROWS:
-        raise GeobenchError(f"{file} is past the limit of {MOST_ROWS:,} rows.")
-    return text
+    except GeobenchError:
+        raise
+    except Exception as error:  # each reader has its own errors for a file that is not its format
+        raise GeobenchError(
+            f"Cannot read the table {file}: {getattr(error, 'strerror', 0) or first_line(error)}."
+        ) from error
 
 
-def _records(file: Path, text: str, separator: str, most: int | None = None) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(islice(io.StringIO(text), most), delimiter=separator, skipinitialspace=True)
-    try:
-        for cells in reader:
-            yield reader.line_num, [unicodedata.normalize("NFC", cell.strip()) for cell in cells]
-    except csv.Error as error:
-        raise GeobenchError(f"{file}, line {reader.line_num}: {error}. Is a quotation mark unclosed?") from error
+def tables_in(folder: Path, key: KeyColumn) -> list[Path]:
+    """Those most likely to have the column `key`. Failing that the CSV files, since reading one says what is wrong."""
+    ranked = defaultdict(list)
+    for file in sorted(folder.iterdir()):
+        preference = next((n for n, suffixes in enumerate(_PREFERRED) if file.suffix.lower() in suffixes), None)
+        if preference is None or file.name.startswith((".", "~$")) or "submission" in file.name.lower():
+            continue
+        certainty = _NOT_FOUND
+        with suppress(GeobenchError):
+            headers = filter(None, (_find_header(text, key) for text in _texts(file).values()))
+            certainty = min((header.certainty for header in headers), default=_NOT_FOUND)
+        if certainty != _NOT_FOUND or not preference:
+            ranked[certainty, preference].append(file)
+    return ranked[min(ranked)] if ranked else []
 
 
-def view_of(row: Row, default: str = "") -> str:
-    if (text := row.cells.get("view", default)).casefold() not in _VIEWS:
-        raise row.error(f"the column view must say drone or satellite, not {text!r}.")
-    return _VIEWS[text.casefold()]
+class Sheet:
+    """It keeps only the cells that hold something, so that a wide header over short rows costs no memory."""
+
+    def __init__(self, file: Path, name: str, text: bytes, header: _Header) -> None:
+        self.file, self.name, self.label = file, name or file.stem, f"{file}, sheet {name}" if name else str(file)
+        keys = [
+            re.sub(r"[\s_-]+", " ", title).strip().casefold() or f"#{n}" for n, title in enumerate(header.titles, 1)
+        ]
+        if twice := [key for key, count in Counter(keys).items() if count > 1]:
+            raise GeobenchError(f"{self.label}, line {header.line}: the column {twice[0]!r} stands twice.")
+        self.titles = dict(zip(keys, header.titles, strict=True))
+        if text.count(b"\n") > MOST_ROWS or b"\0" in text:
+            problem = "is not text" if b"\0" in text else f"is past the limit of {MOST_ROWS:,} rows"
+            raise GeobenchError(f"{self.label} {problem}.")
+        body = b"".join(text.split(b"\n", header.line)[header.line :])
+        lines, width = self._scan(body, header)
+        self.lines, self._row_of = lines[lines > 0], np.where(lines, np.cumsum(lines > 0) - 1, -1)
+        self._columns: dict[str, list[tuple[slice | NDArray[np.intp], NDArray[Any]]]] = defaultdict(list)
+        if len(self.lines):
+            self._read(body, header, width)
+
+    def _scan(self, body: bytes, header: _Header) -> tuple[NDArray[np.int64], int]:
+        """What pandas does not tell: each row's line, or 0 if it is no data, and the longest row's length."""
+        _, first, separator, titles = header
+        reader, lines, width, count = _records(body, separator), array("q"), 0, len(titles)
+        try:
+            for cells in reader:
+                if len(cells) > width:
+                    width = len(cells)
+                if len(cells) > count and any(map(str.strip, cells[count:])):
+                    raise GeobenchError(
+                        f"{self.label}, line {first + reader.line_num}: it has {len(cells)} cells, and the header "
+                        f"{count}. Quote a cell that holds {separator!r}."
+                    )
+                is_data = cells and (cells[0].strip() or any(map(str.strip, cells)))
+                is_header = is_data and cells[0].endswith(titles[0]) and [*map(_cleaned, cells[1:])] == titles[1:]
+                lines.append(first + reader.line_num if is_data and not is_header else 0)  # joined files repeat it
+        except csv.Error as error:
+            line = max(lines, default=first) + 1
+            raise GeobenchError(f"{self.label}, line {line}: {error}. Is a quotation mark unclosed?") from error
+        if max(width, count) > MOST_COLUMNS or width * len(lines) > MOST_CELLS:
+            raise GeobenchError(f"{self.label} is past the limit of {MOST_COLUMNS:,} columns or {MOST_CELLS:,} cells.")
+        return np.asarray(lines), width
+
+    def _read(self, body: bytes, header: _Header, width: int) -> None:
+        options = {"sep": header.separator, "skipinitialspace": True, "skip_blank_lines": False}
+        options |= {"names": range(width), "dtype": object, "na_filter": False, "low_memory": False}
+        try:
+            with pd.read_csv(io.BytesIO(body), chunksize=1 + _CELLS_PER_CHUNK // width, **options) as chunks:
+                for chunk in chunks:
+                    rows = slice(chunk.index.start, chunk.index.stop)
+                    for key, cells in zip(self.titles, chunk.to_numpy().T, strict=False):
+                        filled = np.flatnonzero(cells != "")
+                        self._columns[key].append(
+                            (rows if len(filled) == len(cells) else filled + rows.start, cells[filled])
+                        )
+        except pd.errors.ParserError as error:
+            line = [header.line, *self.lines][-2] + 1
+            raise GeobenchError(f"{self.label}, line {line}: a quotation mark is not closed.") from error
+
+    def keep_rows(self, kept: NDArray[np.bool_]) -> None:
+        renumbered = np.append(np.where(kept, np.cumsum(kept) - 1, -1), -1)
+        self.lines, self._row_of = self.lines[kept], renumbered[self._row_of]
+
+    def filled(self, key: str) -> Iterator[tuple[NDArray[np.intp], NDArray[Any]]]:
+        """In pieces, the rows in which a column holds something, and what it holds."""
+        for where, cells in self._columns[key]:
+            rows = self._row_of[where]
+            yield rows[rows >= 0], cells[rows >= 0]
 
 
-def coordinates_of(row: Row) -> tuple[float, float] | None:
-    """Latitude and longitude in decimal degrees, with a point or a comma, and a sign or a compass letter."""
-    cells = {column.partition("(")[0].strip(): cell for column, cell in row.cells.items()}  # as in "lat (deg)"
-    texts = {axis: next((cells[name] for name in names if name in cells), "") for axis, (names, *_) in _AXES.items()}
-    if not any(texts.values()):
-        return None
-    latitude, longitude = (_degrees(row, axis, text) for axis, text in texts.items())
-    return latitude, longitude
+class Column(NamedTuple):
+    rows: NDArray[np.intp]
+    """Those in which it is not empty."""
+    codes: NDArray[np.intp]
+    """For each of them, a position in `texts`."""
+    texts: list[str]
 
 
-def _degrees(row: Row, axis: str, text: str) -> float:
-    _, limit, letters = _AXES[axis]
-    if found := _DEGREES.fullmatch(text.lower().replace("\N{MINUS SIGN}", "-")):
-        letter, value = found[1] + found[3], float(found[2].replace(",", "."))
-        if abs(value) <= limit and (not letter or (letter in tuple(letters) and value >= 0)):
-            return -value if letter == letters[1] else value
-    raise row.error(f"the {axis} is {text!r}, and must be decimal degrees from -{limit} to {limit}.")
+class Table:
+    """Sheets with the same columns, one below another. Every cell stays text."""
+
+    def __init__(self, files: Sequence[Path], key: KeyColumn) -> None:
+        self.sheets = [sheet for file in files for sheet in _sheets(file, key)]
+        first = self.sheets[0]
+        for other in self.sheets:
+            if odd := sorted(key for key in first.titles.keys() ^ other.titles.keys() if not key.startswith("#")):
+                raise GeobenchError(
+                    f"Both {first.label} and {other.label} could be the table, but only one has the column {odd[0]!r}. "
+                    "Name one with --set task.table=FILE, and keep one such sheet in a workbook."
+                )
+        self.label = first.label if len(self.sheets) == 1 else f"{first.label} and the tables beside it"
+        self.titles = dict(first.titles)
+        """Each column's title as written, by its key, which is in lower case. An untitled column's is like #1."""
+        self.unused = dict(self.titles)
+
+    @property
+    def starts(self) -> list[int]:
+        """The first row of each sheet, and then the number of rows."""
+        return [0, *accumulate(len(sheet.lines) for sheet in self.sheets)]
+
+    def keep_rows(self, kept: Sequence[bool]) -> None:
+        for sheet, own in zip(self.sheets, np.split(np.array(kept, bool), self.starts[1:-1]), strict=True):
+            sheet.keep_rows(own)
+
+    def __len__(self) -> int:
+        return self.starts[-1]
+
+    def named(self, names: Collection[str]) -> list[str]:
+        """The keys of the unused columns that have one of these plain names, in the order of the names."""
+        return [key for name in names for key in self._by_name.get(name, ()) if key in self.unused]
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[str]]:
+        keys = defaultdict(list)
+        for key, title in self.titles.items():
+            keys[plain_name(title)].append(key)
+        return keys
+
+    def column(self, key: str) -> Column:
+        pieces = [
+            (rows + start, cells)
+            for sheet, start in zip(self.sheets, self.starts, strict=False)
+            for rows, cells in sheet.filled(key)
+        ]
+        rows, cells = (
+            np.concatenate(own) for own in zip((np.zeros(0, np.intp), np.zeros(0, object)), *pieces, strict=True)
+        )
+        codes, texts = pd.factorize(cells)
+        return Column(rows, codes, [*map(_cleaned, texts)])
+
+    def first_cell(self, key: str) -> str:
+        return next((cells[0].strip() for sheet in self.sheets for _, cells in sheet.filled(key) if len(cells)), "")
+
+    def take(self, key: str, parse: Callable[[str], _T]) -> list[_T]:
+        """A column's values, each distinct cell parsed once. A `ValueError` becomes a message that names the line."""
+        self.unused.pop(key, None)
+        rows, own_codes, texts = self.column(key)
+        codes = np.full(len(self), len(texts))
+        codes[rows] = own_codes
+        values: list[_T] = []
+        try:
+            values.extend(map(parse, texts + [""] * (len(rows) < len(self))))
+        except ValueError as error:
+            raise self.error(int(np.argmax(codes == len(values))), str(error)) from None
+        return [*map(values.__getitem__, codes.tolist())]
+
+    def error(self, row: int, cause: str) -> GeobenchError:
+        number = int(np.searchsorted(self.starts, row, "right")) - 1
+        sheet = self.sheets[number]
+        return GeobenchError(f"{sheet.label}, line {sheet.lines[row - self.starts[number]]}: {cause}")
+
+    def report_unused(self) -> None:
+        """An untitled first column is pandas' index."""
+        titles = [title or key for key, title in self.unused.items() if title or (key != "#1" and self.first_cell(key))]
+        if titles:
+            more = f" and {len(titles) - _MOST_NAMED:,} more" * (len(titles) > _MOST_NAMED)
+            log.warning(
+                "These columns of %s are not used: %s%s.", self.label, ", ".join(map(repr, titles[:_MOST_NAMED])), more
+            )
 
 
-def _folded(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()
-
-
-def _stem(name: str) -> str:
-    return name.rpartition(".")[0] if name.endswith(IMAGE_SUFFIXES) else name
-
-
-class ImageFinder:
-    """A cell is a path, from the table's folder or absolute, or the end of one. Its case and suffix need not match."""
-
-    def __init__(self, root: Path) -> None:
-        self._root = root
-        self._by_stem: dict[str, list[Path]] = defaultdict(list)
-        for file in images_below(root):
-            self._by_stem[_stem(_folded(file.name))].append(file)
-
-    def find(self, row: Row) -> Path:
-        text = next(row.cells[column] for column in IMAGE_COLUMNS if column in row.cells)
-        written = PurePosixPath(text.replace("\\", "/"))
-        if text and (exact := row.file.parent / written).is_file():
-            return exact
-        *folders, name = [*map(_folded, written.parts)] or [""]
-        files = self._by_stem.get(_stem(name), [])
-        files = [file for file in files if [*map(_folded, file.parts[-1 - len(folders) : -1])] == folders]
-        files = [file for file in files if _folded(file.name) == name] or files
-        if len(files) > 1:
-            raise row.error(f"{text!r} could be {files[0]} or {files[1]}. Give more of its path.")
-        if not files:
-            raise row.error(f"there is no image {text!r} in {self._root}.")
-        return files[0]
-
-    def name(self, file: Path) -> str:
-        """An id that does not depend on where the folder lies."""
-        return unicodedata.normalize("NFC", Path(os.path.relpath(file, self._root)).as_posix())
-
-    def report_unlisted(self, listed: Collection[Path]) -> None:
-        if unlisted := [file for files in self._by_stem.values() for file in files if file not in listed]:
-            log.warning("%d images, such as %s, are not in the table and are not used.", len(unlisted), unlisted[0])
+def _sheets(file: Path, key: KeyColumn) -> list[Sheet]:
+    texts = _texts(file)
+    headers = {name: header for name, text in texts.items() if (header := _find_header(text, key))}
+    if not headers:
+        raise GeobenchError(f"{file} needs a header line with a column named one of: {', '.join(key.names[:4])}.")
+    best = min(header.certainty for header in headers.values())
+    return [
+        Sheet(file, name if len(texts) > 1 else "", texts[name], header)
+        for name, header in headers.items()
+        if header.certainty == best
+    ]

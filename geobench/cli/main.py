@@ -12,7 +12,7 @@ from typer import Typer
 
 from geobench.api import GeobenchError
 from geobench.cli import results, running
-from geobench.engine.progress import is_helper_process
+from geobench.engine.progress import is_helper_process, never_silent, note_output
 from geobench.engine.threads import keep_freed_memory
 
 app = Typer(
@@ -33,7 +33,8 @@ for command in (
 
 def main() -> None:
     logger = logging.getLogger("geobench")
-    logger.addHandler(logging.StreamHandler())
+    logger.addHandler(handler := logging.StreamHandler())
+    handler.addFilter(note_output)
     logger.setLevel(logging.INFO)
     logger.propagate = False
     if is_helper_process():
@@ -43,7 +44,8 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     keep_freed_memory()
     try:
-        app(prog_name="geobench")
+        with never_silent():
+            app(prog_name="geobench")
     except (GeobenchError, OSError) as error:
         sys.exit(f"Error: {error}")
     except MemoryError:

@@ -4,19 +4,30 @@ import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from geobench.engine.progress import is_helper_process
+from geobench.api.errors import forget_warnings
+from geobench.engine.progress import activity, is_helper_process, never_silent, note_output
 from geobench.registry import helpers_importable
 
 
 @contextmanager
-def hosted() -> Iterator[None]:
-    """Runs methods within another's process, and leaves that as it was. Messages are shown unless it takes them."""
-    from geobench.engine.devices import own_random_state  # torch is slow to import
-
-    with helpers_importable(), own_random_state(), ExitStack() as undo:
+def command() -> Iterator[None]:
+    """Works within another's process, and leaves that as it was. Messages are shown unless it takes them."""
+    forget_warnings()
+    with helpers_importable(), never_silent(), ExitStack() as undo:
         if not (logger := logging.getLogger("geobench")).hasHandlers() and not is_helper_process():
             logger.addHandler(handler := logging.StreamHandler())
+            handler.addFilter(note_output)
             undo.callback(logger.removeHandler, handler)
             undo.callback(logger.setLevel, logger.level)
             logger.setLevel(logger.level or logging.INFO)
+        yield
+
+
+@contextmanager
+def running_methods() -> Iterator[None]:
+    """They seed torch's generators, which are the caller's."""
+    with activity("Loading PyTorch"):
+        from geobench.engine.devices import own_random_state
+
+    with own_random_state():
         yield

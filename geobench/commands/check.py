@@ -6,7 +6,7 @@ from typing import Any
 from geobench.api import GeobenchError, Method, Runtime
 from geobench.api.config import as_typed
 from geobench.api.errors import unknown_name
-from geobench.commands import hosted
+from geobench.commands import command, running_methods
 from geobench.pipeline.checks import Finding, MethodChecks, check_data, check_perturbation
 from geobench.pipeline.conditions import ConditionName, parse_conditions
 from geobench.pipeline.settings import lay_settings
@@ -15,7 +15,8 @@ from geobench.results.store import PathLike, optional_path
 from geobench.tasks import TaskName, load_task, split_settings
 
 
-@hosted()
+@command()
+@running_methods()
 def check(
     name: type[Method] | ConditionName | None = None,
     *,

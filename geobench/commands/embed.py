@@ -1,22 +1,23 @@
 """`geobench embed`."""
 
-import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from geobench.api import Embeddings, GeobenchError, Method, Sample, images_below
-from geobench.commands import hosted
+from geobench.api import Embeddings, GeobenchError, Method, Sample
+from geobench.api.folders import image_paths
+from geobench.commands import command, running_methods
 from geobench.engine.devices import choose_runtime
-from geobench.pipeline.data import ImageIndex
 from geobench.pipeline.fitting import open_checkpoint, untrained_weights
+from geobench.pipeline.image_index import ImageIndex
 from geobench.pipeline.model import FittedModel
 from geobench.pipeline.settings import lay_settings
 from geobench.registry import registered_name
 from geobench.results.cache import save_arrays
 from geobench.results.store import PathLike
+from geobench.tasks import ImageSettings, split_settings
 
 
 class EmbeddedImages(NamedTuple):
@@ -24,7 +25,8 @@ class EmbeddedImages(NamedTuple):
     paths: list[str]
 
 
-@hosted()
+@command()
+@running_methods()
 def embed(
     method: str | type[Method],
     images: PathLike | Iterable[PathLike],
@@ -40,12 +42,15 @@ def embed(
     """Embeddings of image files in the order given. A folder stands for all images below it, by name.
 
     With `to`, they are also saved there as the arrays `features` and `paths` of an `.npz` file.
-    `view`, such as "drone", is told to a method that treats the views differently.
+    `view`, such as "drone", is told to a method that treats the views differently. Among `settings`,
+    `task.pixel_range` and `task.bands` say how rasters are read.
     """
     if to is not None and Path(to).suffix.lower() != ".npz":
         raise GeobenchError(f"The output file {to} must end in .npz.")
     name, files = registered_name("method", method), image_paths(images)
     given = open_checkpoint(Path(checkpoint).expanduser(), name) if checkpoint else None
+    settings, for_images = split_settings(settings)
+    index = ImageIndex(settings=ImageSettings.parse(for_images, "image"))
     recipe = lay_settings(
         name, choose_runtime(device, precision), preset, settings, None, given.metadata if given else None
     )
@@ -54,21 +59,11 @@ def embed(
             f"{name} must be trained before it can embed. "
             "Pass --checkpoint FILE; `geobench run` saves one in the output folder's checkpoints/."
         )
-    model = FittedModel(recipe, given.weights if given else untrained_weights(unfitted), ImageIndex())
-    features = model.predict([Sample(str(file), view, "", file) for file in files])
+    samples, training = [Sample(str(file), view, "", file) for file in files], given and given.metadata.training
+    index.choose_scales(samples, training.scalings if training else ())
+    index.require_settings_apply(samples)
+    features = FittedModel(recipe, given.weights if given else untrained_weights(unfitted), index).predict(samples)
     result = EmbeddedImages(features, [str(file) for file in files])
     if to is not None:
         save_arrays(Path(to).expanduser(), {"features": result.features, "paths": np.array(result.paths)})
     return result
-
-
-def image_paths(images: PathLike | Iterable[PathLike]) -> list[Path]:
-    files = []
-    for path in (Path(image).expanduser() for image in ([images] if isinstance(images, str | os.PathLike) else images)):
-        found = [*images_below(path)] if path.is_dir() else [path]
-        if not found:
-            raise GeobenchError(f"There are no images in {path}.")
-        files += found
-    if not files:
-        raise GeobenchError("Give at least one image or folder.")
-    return files

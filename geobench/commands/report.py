@@ -4,19 +4,20 @@ import logging
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 from pkgutil import resolve_name
 
 from geobench.api import Drawing, GeobenchError, Images, Method, Outcomes, Protocol, Sample, Split
 from geobench.api.protocol import ReportedRun
-from geobench.commands import hosted
+from geobench.commands import command, running_methods
 from geobench.engine import figures
 from geobench.engine.devices import choose_runtime
 from geobench.engine.files import as_csv, write_text
-from geobench.engine.images import ImageList, PerturbedSample
+from geobench.engine.images import ImageList
 from geobench.pipeline.conditions import parse_conditions
-from geobench.pipeline.data import ImageIndex, TaskData
+from geobench.pipeline.data import TaskData
 from geobench.pipeline.fitting import reload_run
 from geobench.pipeline.model import FittedModel
 from geobench.registry import installed
@@ -35,7 +36,8 @@ MOST_ILLUSTRATED = 8
 FORMATS = (".html", ".md", ".csv", ".tex")
 
 
-@hosted()
+@command()
+@running_methods()
 def report(
     runs: RunName | Iterable[RunName] = (),
     *,
@@ -124,8 +126,8 @@ class _Report:
         task = load_task(
             sources.task_file or record.task.name, record.task.changed | split_settings(sources.settings)[1]
         )
-        sources.data, index = self._folder or sources.data, ImageIndex(self._store.file_index, task.priors)
-        data = TaskData(task, self._protocol, index, sources, record.task.validation)
+        sources.data = self._folder or sources.data
+        data = TaskData(task, sources, record.task.validation, self._store.file_index)
         if data.fingerprint != record.data.fingerprint:
             raise GeobenchError(f"The images of {task.name} are no longer those that run {record.id} was tested on.")
         return data
@@ -174,5 +176,6 @@ class _Report:
         figure, axes = figures.panels(len(conditions), 6, 1.7, 1.75)
         for panel, condition in zip(axes, conditions, strict=True):
             query = next((query for query in queries if condition.touches(query, "query")), queries[0])
-            figures.show(panel, PerturbedSample(query, condition.perturbation).read(256), condition.name)
+            image = replace(self._data.index.images([query])[0], perturbation=condition.perturbation)
+            figures.show(panel, image.read(256), condition.name)
         yield figures.finish(figure, "perturbations", self.title, "One test image under each condition.", "jpeg")

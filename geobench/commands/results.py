@@ -12,6 +12,8 @@ from typing import NamedTuple
 
 from geobench.api import GeobenchError
 from geobench.api.errors import unknown_name
+from geobench.commands import command
+from geobench.engine.progress import activity
 from geobench.pipeline.conditions import complete_suites
 from geobench.reports import tracking
 from geobench.reports.comparison import Comparison, compare_rows
@@ -25,6 +27,7 @@ log = logging.getLogger(__name__)
 _LOOPBACK = "127.0.0.1"
 
 
+@command()
 def compare(a: RunName, b: RunName, *, task: str | None = None, out: PathLike | None = None) -> Comparison:
     """A minus B for every score that both have and for each suite's mean, with a paired 95% interval and a p-value.
 
@@ -36,6 +39,7 @@ def compare(a: RunName, b: RunName, *, task: str | None = None, out: PathLike | 
     return compare_rows(first, second, store, complete_suites(first.conditions))
 
 
+@command()
 def leaderboard(task: str | None = None, *, out: PathLike | None = None, to: PathLike | None = None) -> list[Path]:
     """Rebuild the Markdown leaderboard of one task, or of all, from the records in `out`. Returns the files.
 
@@ -51,12 +55,13 @@ def leaderboard(task: str | None = None, *, out: PathLike | None = None, to: Pat
     return write_leaderboards(store, [task] if task else store.tasks())
 
 
+@command()
 def sync(*, task: str | None = None, out: PathLike | None = None, tracking_uri: str | None = None) -> int:
     """Send to MLflow every record that is not there yet. Returns how many records it now holds from `out`."""
     store = Store(out)
     records = store.all_records(task)
     if not tracking.log_records(records, store, tracking_uri):
-        raise GeobenchError("Not all records reached MLflow. Check the tracking URI and try again.")
+        raise GeobenchError("Not all records reached MLflow, for the reason above.")
     return len(records)
 
 
@@ -69,12 +74,13 @@ def ui(*, out: PathLike | None = None, port: int = 5000, tracking_uri: str | Non
     if uri == tracking.embedded_uri(store) and not (store.root / "mlflow.db").exists():
         raise GeobenchError(f"There is no MLflow store in {store.root}. Run something first, or pass --out.")
     _require_free(port)
+    tracking.log_records([], store, tracking_uri)  # which mends a store that has moved or is damaged
     log.info("Serving the MLflow UI at http://%s:%d (Ctrl-C stops it).", _LOOPBACK, port)
-    command = [sys.executable, "-m", "mlflow", "server", "--host", _LOOPBACK, "--port", str(port), "--workers", "1"]
+    serve = [sys.executable, "-m", "mlflow", "server", "--host", _LOOPBACK, "--port", str(port), "--workers", "1"]
     # In the environment, a password in the URI stays out of the process list. The job runner is of no use here.
     settings = {"MLFLOW_BACKEND_STORE_URI": uri, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
     environment = tracking.ENVIRONMENT_DEFAULTS | dict(os.environ) | settings
-    with subprocess.Popen([*command, "--no-serve-artifacts"], env=environment) as server:
+    with subprocess.Popen([*serve, "--no-serve-artifacts"], env=environment) as server, activity(None):
         try:
             if server.wait() not in (0, -signal.SIGINT, -signal.SIGTERM):
                 raise GeobenchError("The MLflow server stopped with an error; its own message is above.")

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, overload
 
 from geobench.api import GeobenchError, Method
 from geobench.api.config import as_typed
-from geobench.commands import hosted
+from geobench.commands import command, running_methods
 from geobench.identity import FILE_DIGEST
 from geobench.pipeline.conditions import ConditionName, parse_conditions
+from geobench.pipeline.repeats import Repeat
 from geobench.pipeline.settings import lay_settings
 from geobench.registry import installed, registered_name
 from geobench.reports import tracking
@@ -62,37 +63,48 @@ def run(  # type: ignore[misc]
     method = installed().find("method", registered_name("method", method)).name
     overrides, task_options = split_settings(settings)
     task_file, conditions, store = load_task(task, task_options), parse_conditions(perturb), Store(out)
-    # These import torch, which a mistyped name above should not wait for.
-    from geobench.engine.devices import choose_runtime
-    from geobench.engine.distributed import run_on_rank_zero
-    from geobench.pipeline.fitting import open_checkpoint
-    from geobench.pipeline.plan import Plan
-    from geobench.pipeline.runner import execute
+    task_settings = task_file.validated_options()
+    sources = Sources(
+        data=optional_path(data),
+        distractors=optional_path(distractors),
+        checkpoint=optional_path(checkpoint),
+        task_file=task_file.file,
+        settings={f"task.{key}": task_settings[key] for key in task_file.changed},
+        conditions={condition.name: condition.text for condition in conditions if condition.text},
+    )
 
-    def work() -> "Record | DryRun":
-        given = open_checkpoint(Path(checkpoint).expanduser(), method) if checkpoint else None
-        recipe = lay_settings(method, runtime, preset, overrides, task_file, given.metadata if given else None)
-        options = task_file.validated_options()
-        sources = Sources(
-            data=optional_path(data),
-            distractors=optional_path(distractors),
-            checkpoint=optional_path(checkpoint),
-            task_file=task_file.file,
-            settings=recipe.local_files | {f"task.{key}": options[key] for key in task_file.changed},
-            conditions={condition.name: condition.text for condition in conditions if condition.text},
-        )
-        plan = Plan(task_file, recipe, conditions, given, sources, store, validation, force, dry_run)
-        if dry_run:
-            return plan.dry_run()
-        record = execute(plan)
+    def announced(record: Record) -> Record:
         write_leaderboards(store, [task_file.name])
         if mlflow:
             tracking.log_records([record], store, tracking_uri)
         return record
 
-    runtime = choose_runtime(device, precision, seed)
-    with hosted():
-        return run_on_rank_zero(work, runtime)
+    def work() -> "Record | DryRun":
+        # These import torch, which neither a mistyped name nor a repeated run should wait for.
+        from geobench.pipeline.fitting import open_checkpoint
+        from geobench.pipeline.plan import Plan
+        from geobench.pipeline.runner import execute
+
+        given = open_checkpoint(Path(checkpoint).expanduser(), method) if checkpoint else None
+        recipe = lay_settings(method, runtime, preset, overrides, task_file, given.metadata if given else None)
+        sources.settings |= recipe.local_files
+        plan = Plan(task_file, recipe, conditions, given, sources, store, validation, force, dry_run, repeat.data)
+        if dry_run:
+            return plan.dry_run()
+        repeat.remember(plan, record := execute(plan))
+        return announced(record)
+
+    with command():
+        asked = preset, [(key, type(own).__name__, own) for key, own in overrides.items()], seed, device, precision
+        repeat = Repeat(store, method, asked, task_file, conditions, sources, validation)
+        if not (force or dry_run) and (record := repeat.finished()):
+            return announced(record)
+        with running_methods():
+            from geobench.engine.devices import choose_runtime
+            from geobench.engine.distributed import run_on_rank_zero
+
+            runtime = choose_runtime(device, precision, seed)
+            return run_on_rank_zero(work, runtime)
 
 
 class Rerun(NamedTuple):

@@ -14,6 +14,7 @@ from geobench.api import Embeddings, GeobenchError, Model, Role, Sample, Similar
 from geobench.api.dataset import Indices
 from geobench.api.errors import first_line
 from geobench.api.method import LONGEST_EMBEDDING
+from geobench.commands import command
 from geobench.engine.ranking import dot_products
 from geobench.results.record import CLEAN, Score
 from geobench.results.scores import describe_protocol, summarise
@@ -24,6 +25,7 @@ log = logging.getLogger(__name__)
 _KEYS = ("query_f", "query_label", "gallery_f", "gallery_label")
 
 
+@command()
 def score(file: PathLike, *, protocol: str = "retrieval") -> list[Score]:
     """Score the `query_f`, `query_label`, `gallery_f` and `gallery_label` of an `.npz` or `.mat` file.
 
@@ -101,6 +103,12 @@ def _read(path: Path) -> dict[str, NDArray[Any]]:
     try:
         with path.open("rb") as file:
             if path.suffix.lower() == ".mat":
+                import h5py
+
+                if h5py.is_hdf5(path):  # MATLAB's version 7.3
+                    with h5py.File(file) as archive:
+                        _check_sizes({key: archive[key].shape[::-1] for key in _KEYS if key in archive})
+                        return {key: _matlab_array(archive[key]) for key in _KEYS if key in archive}
                 from scipy.io import loadmat, whosmat
 
                 _check_sizes({name: shape for name, shape, _ in whosmat(file)})
@@ -110,6 +118,15 @@ def _read(path: Path) -> dict[str, NDArray[Any]]:
                 return {key: archive[key] for key in _KEYS if key in archive}
     except Exception as error:  # each reader has its own errors for a file that is not its format
         raise GeobenchError(f"Cannot read {path}: {first_line(error)}") from error
+
+
+def _matlab_array(stored: Any) -> NDArray[Any]:
+    if stored.is_virtual or stored.external:
+        raise ValueError(f"{stored.name} lies in another file")
+    values, kind = stored[()].T, stored.attrs.get("MATLAB_class")
+    if kind == b"cell":
+        return np.concatenate([_matlab_array(stored.file[cell]).ravel() for cell in values.ravel()])
+    return np.array(["".join(map(chr, row)) for row in values]) if kind == b"char" else values
 
 
 def _stored_shape(archive: Any, key: str) -> tuple[int, ...]:
@@ -130,6 +147,8 @@ def _places(arrays: dict[str, NDArray[Any]], role: str, path: Path) -> NDArray[A
         raise GeobenchError(f"In {path}, {role}_f must be a matrix of numbers with one row for each image.")
     if len(places) != len(descriptors):
         raise GeobenchError(f"In {path}, {role}_f has {len(descriptors)} rows but {role}_label {len(places)} labels.")
+    if places.dtype.hasobject:  # a cell array
+        places = np.array([np.ravel(cell)[0] if np.size(cell) else "" for cell in places])
     if places.dtype.kind in "SU":
         return np.strings.rstrip(places.astype(str))  # MATLAB pads text to one length
     if places.dtype.kind not in "iuf" or np.isnan(places).any():

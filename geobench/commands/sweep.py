@@ -18,6 +18,7 @@ from geobench.api.config import Typed, as_typed, read_toml
 from geobench.api.errors import first_line, unknown_name
 from geobench.api.method import Precision
 from geobench.commands.run import run
+from geobench.engine.progress import activity
 from geobench.engine.threads import CORES, keep_freed_memory
 from geobench.pipeline.conditions import parse_conditions
 from geobench.pipeline.settings import lay_settings
@@ -238,7 +239,8 @@ def _on_slurm(
         raise GeobenchError(f"Cannot submit to Slurm: {first_line(error)}") from error
     log.info("Submitted %d jobs. Their logs are in %s.", len(submitted), folder)
     try:
-        return [first_line(failure) if (failure := job.exception()) else job.result() for job in submitted]
+        with activity(None):
+            return [first_line(failure) if (failure := job.exception()) else job.result() for job in submitted]
     finally:
         for job in submitted:
             if not job.done():

@@ -9,11 +9,12 @@ import torch
 from torch import Tensor, nn
 
 from geobench.api import GeobenchError
-from geobench.api.errors import first_line, unknown_name
+from geobench.engine.timm_models import create_model, size_refusal
 
 
 class Shape(NamedTuple):
     side: int
+    """Of the feature map. 0 if the model gives none."""
     channels: int
     pooled_channels: int
 
@@ -38,9 +39,10 @@ class Backbone(nn.Module):
         # Permuting NHWC gives the channels-last layout that convolutions run fastest on, without a copy.
         return self.model.forward_features((images / 255).sub_(self.mean).div_(self.std).permute(0, 3, 1, 2))
 
-    def pooled(self, features: Tensor) -> Tensor:
+    def pooled(self, features: Tensor | list[Tensor]) -> Tensor:
         """The feature that the model's own class layer reads: [B, C]."""
-        return self.model.forward_head(features.float(), pre_logits=True)
+        exact = features.float() if isinstance(features, Tensor) else [scale.float() for scale in features]
+        return self.model.forward_head(exact, pre_logits=True)
 
     def cells(self, features: Tensor) -> Tensor:
         """The feature map, without class or register tokens: [B, H, W, C]."""
@@ -58,12 +60,23 @@ class Backbone(nn.Module):
         try:
             with torch.no_grad():
                 features = self.eval()(torch.zeros(1, self.image_size, self.image_size, 3, dtype=torch.uint8))
-                _, side, _, channels = self.cells(features).shape
-                pooled_channels = self.pooled(features).shape[1]
-        except (AssertionError, RuntimeError, ValueError) as error:
-            raise _wrong_size(self.name, self.image_size, error) from error
+                _, pooled_channels = self.pooled(features).shape
+                _, side, width, channels = self.cells(features).shape if self._is_map(features) else (0, 0, 0, 0)
+        except Exception as error:  # each model fails in its own way
+            raise size_refusal(self.name, self.image_size, error) from error
         self.train(was_training)
-        return Shape(side, channels, pooled_channels)
+        return Shape(side * (side == width), channels, pooled_channels)
+
+    def _is_map(self, features: Any) -> bool:
+        """Some models give several scales, and some only their class tokens."""
+        if not isinstance(features, Tensor) or features.ndim != 3:
+            return isinstance(features, Tensor) and features.ndim == 4
+        patches = features.shape[1] - getattr(self.model, "num_prefix_tokens", 0)
+        return patches > 2 or (patches == 1 and not isinstance(self.model, timm.models.PoolingVisionTransformer))
+
+    def require_runs(self) -> None:
+        """A size that the backbone cannot take fails here, clearly."""
+        _ = self.shape
 
     def require_side(self, side: int, reason: str) -> None:
         """Fail, naming the input size that gives a map of `side` cells, unless the map has at least that."""
@@ -71,8 +84,15 @@ class Backbone(nn.Module):
             raise self.size_error(side, f"{reason} at least {side}")
 
     def size_error(self, side: int, reason: str) -> GeobenchError:
-        stages = getattr(self.model, "feature_info", None)
-        stride = stages[-1]["reduction"] >> self._stride_halved if stages else -(-self.image_size // self.shape.side)
+        if not self.shape.side:
+            return GeobenchError(
+                f"{self.name} gives no single feature map, only a pooled feature, and this method needs a map. "
+                "Choose another backbone, or a method such as frozen or sample4geo."
+            )
+        stages, measured = getattr(self.model, "feature_info", None), -(-self.image_size // self.shape.side)
+        stride = stages[-1]["reduction"] >> self._stride_halved if stages else measured
+        if -(-self.image_size // stride) >= side > self.shape.side:  # its convolutions have no padding
+            stride = measured
         return GeobenchError(
             f"{self.name} gives a map of {self.shape.side} x {self.shape.side} cells at {self.image_size} px, "
             f"but {reason}. Use --set image_size={side * stride}."
@@ -96,29 +116,5 @@ class Backbone(nn.Module):
 def load_backbone(
     name: str, image_size: int, pretrained: bool, weights_file: Path | None = None, drop_path: float = 0
 ) -> Backbone:
-    """Build a timm model for `image_size`. Weights that cannot be had are an error, never a random start."""
-    known = timm.list_models(include_tags=True)
-    if name not in known and ("." in name or not timm.is_model(name)):
-        raise unknown_name("timm backbone", name, known if "." in name else timm.list_models())
-    recipe = timm.get_pretrained_cfg(name)
-    options: dict[str, Any] = {"num_classes": 0}
-    if recipe is not None and recipe.fixed_input_size:
-        options["img_size"] = image_size
-    if drop_path:
-        options["drop_path_rate"] = drop_path
-    if weights_file is not None:
-        options["pretrained_cfg_overlay"] = {"file": str(weights_file), "custom_load": weights_file.suffix == ".npz"}
-    try:
-        model = timm.create_model(name, pretrained=pretrained, **options)
-    except Exception as error:
-        if not pretrained:
-            raise _wrong_size(name, image_size, error) from error
-        raise GeobenchError(
-            f"Cannot load pretrained weights for {name} at {image_size} px from {weights_file or 'the web'}: "
-            f"{first_line(error)}\nCheck the connection, or give the weights with --set backbone_weights=FILE."
-        ) from error
-    return Backbone(model, name, image_size)
-
-
-def _wrong_size(name: str, image_size: int, error: Exception) -> GeobenchError:
-    return GeobenchError(f"{name} does not run at {image_size} px ({first_line(error)}). Choose another image_size.")
+    """A timm model for `image_size`. Weights that cannot be had are an error, never a random start."""
+    return Backbone(create_model(name, image_size, pretrained, weights_file, drop_path), name, image_size)

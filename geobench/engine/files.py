@@ -43,7 +43,8 @@ class Stamp(NamedTuple):
         try:
             status = path.stat()
         except OSError as error:
-            raise GeobenchError(f"Cannot read {path}: {error.strerror}.") from error
+            cause = "it is a link that leads nowhere, or in a circle" if os.path.islink(path) else error.strerror  # noqa: PTH114
+            raise GeobenchError(f"Cannot read {path}: {cause}.") from error
         return cls(status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 
 

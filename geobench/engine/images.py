@@ -11,7 +11,15 @@ import numpy as np
 from PIL import Image
 
 from geobench.api import Extractor, Features, GeobenchError, Perturbation, Pixels, Priors, Resize, Sample, Size
-from geobench.engine.decoding import decode, decoded_shape, large_image_lock, large_images_allowed, to_pixels
+from geobench.engine.decoding import (
+    AS_STORED,
+    Reading,
+    decode,
+    jpeg_shape,
+    large_image_lock,
+    large_images_allowed,
+    to_pixels,
+)
 from geobench.engine.files import SourceFile, unchanged, unwatched
 from geobench.engine.threads import batched, map_ahead
 
@@ -31,6 +39,9 @@ class PerturbedSample:
     files: Sequence[SourceFile] = ()
     priors: Priors = field(default_factory=dict)
     """Those that the task allows."""
+    reading: Reading = AS_STORED
+    pixels: int = 0
+    """How many its file has, if that is known."""
 
     def read(self, size: Size | None, resize: Resize = "bicubic") -> Pixels:
         with large_images_allowed, unwatched(), unchanged(self.files):
@@ -41,17 +52,18 @@ class PerturbedSample:
 
     def use(self, function: Callable[[Pixels], _T], size: Size | None = None, resize: Resize = "bicubic") -> _T:
         """On any thread."""
-        with large_image_lock(self.sample.path):
+        with large_image_lock(self.pixels):
             return function(self.read(size, resize))
 
     def shape(self) -> tuple[int, int]:
         if self.sample.path and not self.sample.render and not self.perturbation:
             with unchanged(self.files):
-                return decoded_shape(self.sample.path, self.sample.ignore_exif)
+                if shape := jpeg_shape(self.sample.path, self.sample.ignore_exif):
+                    return shape
         return self.use(lambda pixels: (pixels.shape[0], pixels.shape[1]))
 
     def _drawn(self) -> Image.Image:
-        source = decode(self.sample.path, self.sample.ignore_exif) if self.sample.path else None
+        source = decode(self.sample.path, self.sample.ignore_exif, self.reading) if self.sample.path else None
         image = self.sample.render(source) if self.sample.render else source
         if image is None:
             raise GeobenchError(f"The sample {self.sample.id} has neither a path nor a renderer.")

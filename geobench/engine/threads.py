@@ -4,7 +4,7 @@ import ctypes
 import os
 import platform
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import islice
 from typing import TypeVar
@@ -31,9 +31,10 @@ def map_ahead(function: Callable[[_In], _Out], items: Iterable[_In], ahead: int)
         pool.shutdown(cancel_futures=True)
 
 
-def map_quick(function: Callable[[_In], _Out], items: Iterable[_In]) -> Iterator[_Out]:
+def map_quick(function: Callable[[_In], _Out], items: Collection[_In]) -> Iterator[_Out]:
     """`map_ahead` for calls so short that a task for each would cost more than the call."""
-    for results in map_ahead(lambda chunk: [function(item) for item in chunk], batched(items, 64), WORKERS):
+    size = min(64, 1 + len(items) // (4 * WORKERS))
+    for results in map_ahead(lambda chunk: [function(item) for item in chunk], batched(items, size), WORKERS):
         yield from results
 
 

@@ -21,15 +21,16 @@ from geobench.engine.ranking import to_unit_length
 from geobench.engine.threads import map_quick
 from geobench.pipeline.conditions import Condition, try_perturbation
 from geobench.pipeline.data import (
-    ImageIndex,
     differences_from,
     open_dataset,
     overlap,
     parts_of,
     picture_of,
+    scale_as_a_whole,
     splits_of,
     trained_on,
 )
+from geobench.pipeline.image_index import ImageIndex
 from geobench.pipeline.model import SearchedImageList, similarity_blocks
 from geobench.pipeline.settings import Recipe
 from geobench.registry import installed
@@ -207,9 +208,13 @@ def check_data(task: Task, folder: Path | None, validation: bool, conditions: Se
     untestable = any(not samples for name, samples in parts.items() if name != "train")
     yield Finding("images", "fail" if untestable else "pass" if all(parts.values()) else "warn", counts)
 
-    unreadable = _unreadable({sample.path: None for samples in parts.values() for sample in samples if sample.path})
+    listed = [sample for samples in parts.values() for sample in samples]
+    unreadable = _unreadable({sample.path: task.images.bands_of(sample.view) for sample in listed if sample.path})
     yield _finding("every file is readable", unreadable.values(), "unreadable")
-    index = ImageIndex()
+    index = ImageIndex(settings=task.images)
+    scale_as_a_whole(dataset, index, [sample for sample in listed if sample.path not in unreadable])
+    if not unreadable:
+        index.require_settings_apply(listed)
     readable = {name: index.fingerprint([s for s in own if s.path not in unreadable]) for name, own in parts.items()}
     if task.release:
         differences = [
@@ -234,10 +239,10 @@ def check_data(task: Task, folder: Path | None, validation: bool, conditions: Se
     yield _finding("no image is in both training and the test queries", twins, "identical")
 
 
-def _unreadable(paths: dict[Path, None]) -> dict[Path, str]:
+def _unreadable(paths: dict[Path, tuple[int, ...] | None]) -> dict[Path, str]:
     def problem(path: Path) -> str | None:
         try:
-            verify(path)
+            verify(path, paths[path])
         except GeobenchError as error:
             return str(error)
         return None

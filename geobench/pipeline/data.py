@@ -1,21 +1,19 @@
 """A task's samples: found on disk, fingerprinted, set against the official release, and checked for leaks."""
 
-import hashlib
 import logging
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
 
-from geobench.api import Dataset, GeobenchError, Protocol, Role, Sample, Split, images_below, subfolders
+from geobench.api import Dataset, GeobenchError, Protocol, Sample, Split, images_below, subfolders
 from geobench.api.dataset import distractor_mask
-from geobench.engine.files import SourceFile
-from geobench.engine.images import PerturbedSample
-from geobench.identity import StateWriter, digest
-from geobench.pipeline.conditions import CLEAN_CONDITION, Condition
-from geobench.results.cache import FileFacts, inspect_files
+from geobench.identity import digest
+from geobench.pipeline.image_index import FingerprintedSamples, ImageIndex
+from geobench.registry import installed
+from geobench.results.cache import FileFacts
 from geobench.results.checkpoints import HashedSet, TrainedOn
 from geobench.results.record import SplitInfo
 from geobench.results.store import Sources
@@ -24,78 +22,6 @@ from geobench.tasks import Release, Task
 log = logging.getLogger(__name__)
 
 _MOST_WRAPPING_FOLDERS = 3
-_FIRST_RELEASE = "v1"
-
-
-@dataclass(frozen=True)
-class FingerprintedSamples:
-    samples: Sequence[Sample]
-    contents: list[str]
-    """For each sample, a text that is equal for equal pixels, wherever they lie."""
-    drawing_code: str
-    """Of the code that draws the rendered samples, unless that is the first version of a built-in."""
-    fingerprint: str
-    differences: Sequence[str] = ()
-    """From the official release."""
-
-
-class _Drawn(NamedTuple):
-    renderer: object
-    state: str
-    files: list[SourceFile]
-    code: str
-
-
-class ImageIndex:
-    """Knows what each sample shows, without decoding it."""
-
-    def __init__(self, database: Path | None = None, priors: Sequence[str] = (), remember: bool = True) -> None:
-        self._database, self._priors, self._remember = database, priors, remember
-        self._write, self._renderers = StateWriter(), {id(None): _Drawn(None, "None", [], "")}
-        self._first_drawn: dict[str, str] = {}
-        self.facts: dict[Path, FileFacts] = {}
-
-    def inspect(self, samples: Iterable[Sample]) -> None:
-        if new := [sample.path for sample in samples if sample.path and sample.path not in self.facts]:
-            self.facts |= inspect_files(new, self._database, self._remember)
-
-    def _drawn(self, sample: Sample) -> _Drawn:
-        if id(sample.render) not in self._renderers:
-            state = self._write(sample.render)
-            code = " ".join(label for label in self._write.code_labels() if label != _FIRST_RELEASE)
-            self._renderers[id(sample.render)] = _Drawn(sample.render, state, self._write.files, code)
-        return self._renderers[id(sample.render)]
-
-    def _content(self, sample: Sample) -> str:
-        file = self.facts[sample.path].source.digest if sample.path else ""
-        return f"{file} {self._drawn(sample).state} {sample.ignore_exif}"
-
-    def fingerprint(self, samples: Sequence[Sample]) -> FingerprintedSamples:
-        self.inspect(samples)
-        contents, drawing_code = [*map(self._content, samples)], []
-        for code, sample in {self._drawn(sample).code: sample for sample in reversed(samples)}.items():
-            if code:  # other code than ours may read any file, so one of its drawings counts too
-                drawing_code.append(digest(code, self._write(PerturbedSample(sample).read(None)))[:8])
-                self._first_drawn.setdefault(code, drawing_code[-1])
-        facts = [(s.id, s.view, s.place, s.coordinates, *s.labels, *sorted(s.priors.items())) for s in samples]
-        return FingerprintedSamples(samples, contents, " ".join(sorted(drawing_code)), digest(facts, contents))
-
-    def images(
-        self, samples: Sequence[Sample], condition: Condition = CLEAN_CONDITION, role: Role = "query"
-    ) -> list[PerturbedSample]:
-        self.inspect(samples)
-        images = []
-        for sample in samples:
-            applied = condition if condition.touches(sample, role) else CLEAN_CONDITION
-            content, drawn = self._content(sample), self._drawn(sample)
-            priors = {name: sample.priors[name] for name in self._priors if name in sample.priors}
-            shown = (
-                f"{content}\n{self._first_drawn.get(drawn.code, drawn.code)}\n{applied.key}\n{sample.view}\n{priors}"
-            )
-            key = hashlib.sha256(shown.encode()).hexdigest()[:32]
-            files = [self.facts[sample.path].source, *drawn.files] if sample.path else drawn.files
-            images.append(PerturbedSample(sample, applied.perturbation, content, key, files, priors))
-        return images
 
 
 @dataclass(frozen=True)
@@ -130,15 +56,18 @@ class FingerprintedSplit:
 class TaskData:
     """The splits that a run is scored on and, once asked for, the training samples."""
 
-    def __init__(
-        self, task: Task, protocol: type[Protocol], index: ImageIndex, where: Sources, validation: bool
-    ) -> None:
+    def __init__(self, task: Task, where: Sources, validation: bool, file_index: Path, remember: bool = True) -> None:
+        protocol = installed().find("protocol", task.protocol).load(Protocol)
+        index = ImageIndex(file_index, task.priors, task.images, remember)
         self.task, self.index, self.dataset = task, index, open_dataset(task, where.data)
         splits = splits_of(self.dataset, validation)
         parts = parts_of(splits, protocol)
         self._require(parts)
         extra = _list_distractors(where.distractors, self.dataset.distractor_view) if where.distractors else []
-        index.inspect(sample for samples in (*parts.values(), extra) for sample in samples)
+        tested = [sample for samples in parts.values() for sample in samples]
+        scale_as_a_whole(self.dataset, index, tested)
+        index.inspect(extra)
+        index.require_settings_apply(tested)
         self.splits = {name: self._fingerprinted(name, split, extra) for name, split in splits.items()}
         if extra and not any(s.view == extra[0].view for split in splits.values() for s in split.gallery[:1]):
             raise GeobenchError(f"{task.name} has no gallery of {extra[0].view} images for --distractors to join.")
@@ -164,6 +93,7 @@ class TaskData:
     @cached_property
     def train(self) -> FingerprintedSamples:
         self._require({"train": (samples := self.dataset.train())})
+        scale_as_a_whole(self.dataset, self.index, samples)
         return self._part("train", samples)
 
     @cached_property
@@ -189,13 +119,29 @@ class TaskData:
         return [f"{len(names):,} {what}, such as {names[0]}" for what, names in found.items() if names]
 
 
+def scale_as_a_whole(dataset: Dataset, index: ImageIndex, samples: Sequence[Sample]) -> None:
+    """Deep images get their scale from all parts of the dataset, so that it is the same whichever parts a run reads."""
+    index.inspect(samples)
+    if not index.unscaled(samples):
+        return
+    everything = list(samples)
+    for part in (dataset.train, dataset.validation, dataset.test):
+        with suppress(GeobenchError):  # a run that needs the part says what is wrong with it
+            found = part()
+            if isinstance(found, dict):
+                found = [sample for split in found.values() for sample in (*split.queries, *split.gallery)]
+            index.inspect(found)
+            everything += found
+    index.choose_scales(everything)
+
+
 def trained_on(dataset: str, train: FingerprintedSamples) -> TrainedOn:
     places, images = (sample.place for sample in train.samples), map(picture_of, train.contents)
     return TrainedOn(dataset=dataset, places=HashedSet.of(places), images=HashedSet.of(images))
 
 
 def picture_of(content: str) -> str:
-    """The same whether or not a dataset turns it upright."""
+    """The same however a dataset reads it."""
     return content.rpartition(" ")[0]
 
 
@@ -307,7 +253,7 @@ def differences_from(
             yield f"{part}: other file names"
         elif official.places and names_digest(sample.place for sample in samples) != official.places:
             yield f"{part}: other places"
-    files = [facts[path] for path in dict.fromkeys(sample.path for sample in samples) if path in facts]
+    files = [facts[path].header for path in dict.fromkeys(sample.path for sample in samples) if path in facts]
     sizes = release.image_sizes
     if sizes and (odd := [file for file in files if (file.width, file.height) not in sizes]):
         yield f"{part}: {len(odd):,} files are not {' or '.join(f'{width} x {height}' for width, height in sizes)} px"

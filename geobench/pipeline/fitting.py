@@ -27,7 +27,7 @@ from geobench.engine.devices import hardware_name
 from geobench.engine.files import file_digest, unchanged
 from geobench.engine.images import ImageList
 from geobench.engine.progress import progress_bar
-from geobench.engine.state import read_options, read_state_dict
+from geobench.engine.state import read_options, read_state_dict, without_shared_prefixes
 from geobench.engine.threads import map_quick
 from geobench.identity import code_of, digest
 from geobench.pipeline.conditions import CLEAN_CONDITION, Condition
@@ -35,7 +35,7 @@ from geobench.pipeline.data import TaskData
 from geobench.pipeline.model import FeatureCache, FittedModel
 from geobench.pipeline.settings import Recipe, lay_settings
 from geobench.registry import installed
-from geobench.results.cache import clear_stage
+from geobench.results.cache import FileFacts, clear_stage
 from geobench.results.checkpoints import (
     Checkpoint,
     CheckpointMetadata,
@@ -101,12 +101,16 @@ class Fit:
     def _own_path(self) -> Path:
         return self.store.checkpoints / f"{self.key}.safetensors"
 
+    @property
+    def path(self) -> Path:
+        """Where its checkpoint lies, or will."""
+        same = (path for path, differences in self._like_ones() if not differences)
+        return self._own_path if self._own_path.exists() else next(same, self._own_path)
+
     def stored(self) -> Checkpoint | None:
         """A checkpoint of this very fit, if there is a whole one."""
-        same = (path for path, differences in self._like_ones() if not differences)
         try:
-            path = self._own_path if self._own_path.exists() else next(same, None)
-            return load_checkpoint(path) if path else None
+            return load_checkpoint(path) if (path := self.path).exists() else None
         except GeobenchError as error:
             log.warning("%s It will be made again.", error)
             return None
@@ -187,7 +191,7 @@ class Fit:
             elif why := self.why_again():
                 log.warning("%s", why)
             if self.trains and not self.condition.label_noise:  # the clean fit came first, on the same files
-                _verify_files({facts.source.digest: path for path, facts in self.data.index.facts.items()}.values())
+                _verify_files(self.data.index.facts.values())
             with unchanged(self.recipe.files_of(*self._stages)):
                 checkpoint = self._fit(features)
             save_checkpoint(checkpoint)
@@ -236,6 +240,7 @@ class Fit:
             hardware=hardware_name(runtime.device),
             seconds=round(seconds, 3),
             curves=curves,
+            scalings=self.data.index.scalings(train.samples),
             label_noise=self.condition.name if self.condition.label_noise else None,
         )
 
@@ -261,11 +266,11 @@ def untrained_weights(method: Method) -> Weights:
         return _fit(method, Training([], ImageList([]), Path(folder)))[0]
 
 
-def _verify_files(paths: Iterable[Path]) -> None:
+def _verify_files(files: Iterable[FileFacts]) -> None:
     """A cut-off test image should stop the run now, not after hours of training."""
-    paths = list(paths)
-    with progress_bar("Checking images", len(paths), "file") as bar:
-        for _ in map_quick(verify, paths):
+    distinct = {facts.source.digest: facts for facts in files}.values()
+    with progress_bar("Checking images", len(distinct), "file") as bar:
+        for _ in map_quick(lambda facts: verify(facts.source.path, facts.header.bands), distinct):
             bar.update()
 
 
@@ -284,8 +289,8 @@ def open_checkpoint(path: Path, method: str) -> Checkpoint:
         except GeobenchError as error:
             log.warning("%s", error)
             continue
-        if importer.recognises(weights.keys()):
-            converted = importer.convert(weights, read_options(path))
+        if known := next((own for own in without_shared_prefixes(weights) if importer.recognises(own.keys())), None):
+            converted = importer.convert(known, read_options(path))
             log.info("%s has the layout of %s's released code.", path.name, spec.name)
             metadata = CheckpointMetadata(
                 method=importer.method,
@@ -307,10 +312,7 @@ def open_checkpoint(path: Path, method: str) -> Checkpoint:
 
 def reload_run(record: Record, store: Store, runtime: Runtime) -> tuple[Recipe, Checkpoint]:
     """The recipe and the weights of a finished run."""
-    sources = store.sources(record)
-    checkpoint = open_checkpoint(
-        sources.checkpoint or store.home(record) / record.weights.checkpoint, record.method.name
-    )
+    sources, checkpoint = store.sources(record), open_checkpoint(store.checkpoint_of(record), record.method.name)
     if checkpoint.metadata.digest != record.weights.digest:
         raise GeobenchError(f"{checkpoint.path} no longer holds the weights of run {record.id}.")
     kind = installed().find("method", record.method.name).load(Method).config_type()

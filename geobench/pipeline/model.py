@@ -31,12 +31,12 @@ from geobench.engine import distributed
 from geobench.engine.devices import hardware_name
 from geobench.engine.files import unchanged
 from geobench.engine.images import ImageList, PerturbedSample
-from geobench.engine.progress import progress_bar
+from geobench.engine.progress import activity, progress_bar
 from geobench.engine.ranking import dot_products, to_unit_length
 from geobench.engine.threads import batched
 from geobench.identity import code_of, digest, public_settings
 from geobench.pipeline.conditions import CLEAN_CONDITION
-from geobench.pipeline.data import ImageIndex
+from geobench.pipeline.image_index import ImageIndex
 from geobench.pipeline.settings import Recipe
 from geobench.results.cache import clear_stage, load_cached, save_arrays, save_shard, shards_holding
 from geobench.results.checkpoints import Checkpoint
@@ -44,6 +44,7 @@ from geobench.results.record import CLEAN, Throughput
 
 # An interruption loses at most one shard. Each shard restarts the decoding pipeline, which a GPU would feel.
 _CPU_SHARD, _GPU_SHARD, _FEATURE_SHARD = 512, 4096, 128
+_STAGES = {"data": "Reading the data", "fit": "Fitting", "embed": "Embedding", "score": "Scoring"}
 
 
 class Stopwatch:
@@ -51,12 +52,13 @@ class Stopwatch:
 
     def __init__(self) -> None:
         self._started = time.perf_counter()
-        self._seconds = dict.fromkeys(("data", "fit", "embed", "score"), 0.0)
+        self._seconds = dict.fromkeys(_STAGES, 0.0)
 
     @contextmanager
     def timing(self, stage: str) -> Iterator[None]:
         started, counted = time.perf_counter(), sum(self._seconds.values())
-        yield
+        with activity(_STAGES[stage]):
+            yield
         self._seconds[stage] += time.perf_counter() - started - (sum(self._seconds.values()) - counted)
 
     def read(self) -> dict[str, float]:

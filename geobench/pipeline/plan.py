@@ -14,7 +14,7 @@ from geobench.api.config import as_typed
 from geobench.engine.devices import hardware_name
 from geobench.identity import digest
 from geobench.pipeline.conditions import CLEAN_CONDITION, Condition
-from geobench.pipeline.data import ImageIndex, NoDataGiven, TaskData
+from geobench.pipeline.data import NoDataGiven, TaskData
 from geobench.pipeline.fitting import Fit
 from geobench.pipeline.hidden_inputs import HiddenInputs
 from geobench.pipeline.model import model_key
@@ -74,7 +74,9 @@ class Plan:
         validation: bool = False,
         force: bool = False,
         dry: bool = False,
+        listed: TaskData | None = None,
     ) -> None:
+        self._listed = listed
         self.task, self.conditions, self.given, self.sources, self.store = task, conditions, given, sources, store
         self.validation, self._force, self._dry, self._laid = validation, force, dry, recipe
         self.protocol, self.protocol_info = describe_protocol(task.protocol, task.rank_by)
@@ -114,8 +116,7 @@ class Plan:
 
     @cached_property
     def data(self) -> TaskData:
-        index = ImageIndex(self.store.file_index, self.task.priors, remember=not self._dry)
-        data = TaskData(self.task, type(self.protocol), index, self.sources, self.validation)
+        data = self._listed or TaskData(self.task, self.sources, self.validation, self.store.file_index, not self._dry)
         for condition in self.conditions[1:]:
             if not condition.label_noise and not any(condition.applies_to(own.split) for own in data.splits.values()):
                 raise condition.touches_nothing({sample.view for part in data.tested for sample in part.samples})
@@ -155,6 +156,16 @@ class Plan:
         except GeobenchError:
             is_same = False
         return self.data.leaks(self.data.trained_on) if is_same else [UNKNOWN_TRAINING]
+
+    @cached_property
+    def warnings(self) -> list[str]:
+        """What `check` would find wrong with the data."""
+        warnings = [f"This run will not be ranked: {leak}." for leak in self.leaks]
+        for name, own in self.data.splits.items():
+            for statement, ids, called in self.protocol.requirements(own.split):
+                listed = ", ".join(ids[:3]) + f" and {len(ids) - 3:,} more" * (len(ids) > 3)
+                warnings += [f"{name} fails the check that {statement}. {len(ids):,} {called}: {listed}."] * bool(ids)
+        return warnings
 
     @cached_property
     def run_id(self) -> str:

@@ -15,6 +15,7 @@ from geobench.identity import library_versions
 from geobench.pipeline.conditions import Condition, complete_suites
 from geobench.pipeline.model import FeatureCache, FittedModel, Stopwatch, model_key
 from geobench.pipeline.plan import UNKNOWN_TRAINING, Plan
+from geobench.pipeline.repeats import FINISHED_BEFORE
 from geobench.results.cache import clear_stage, load_cached, save_arrays
 from geobench.results.checkpoints import Checkpoint, CheckpointMetadata
 from geobench.results.record import CLEAN, DataInfo, Record, TaskInfo, Throughput, TrainingInfo, WeightsInfo
@@ -47,13 +48,13 @@ def execute(plan: Plan) -> Record:
     for line in plan.opening_lines():
         log.info("%s", line)
     with stopwatch.timing("data"):
-        for leak in plan.leaks:
-            log.warning("This run will not be ranked: %s.", leak)
+        for warning in plan.warnings:
+            log.warning("%s", warning)
         run_id = plan.run_id
     with store.lock(run_id):
         store.save_sources(run_id, plan.sources)
         if finished := plan.finished():
-            log.info("This run has finished before; nothing is recomputed.")
+            log.info(FINISHED_BEFORE)
             return finished
         for reason in filter(None, [plan.inputs.change, plan.why_from_scratch]):
             log.warning("%s", reason)
@@ -126,7 +127,9 @@ def _make_record(plan: Plan, results: RunResults, summary: Summary, stopwatch: S
         name=recipe.label + "".join(f" ({mark})" for mark in marks if mark),
         created=datetime.now(UTC),
         method=recipe.info(plan.method, imported is not None),
-        task=TaskInfo(**task.model_dump(include=set(TaskInfo.model_fields)), validation=plan.validation),
+        task=TaskInfo(
+            **task.model_dump(include=set(TaskInfo.model_fields), exclude_none=True), validation=plan.validation
+        ),
         protocol=plan.protocol_info,
         data=_data_info(plan, results, None if transfer_from else training),
         weights=WeightsInfo(
@@ -184,4 +187,5 @@ def _data_info(plan: Plan, results: RunResults, training: TrainingInfo | None) -
         splits=splits,
         drawing_code=" ".join(sorted({part.drawing_code for part in data.tested} - {""})),
         leaks=plan.leaks,
+        scalings=data.index.scalings(sample for part in data.tested for sample in part.samples),
     )

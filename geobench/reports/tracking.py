@@ -6,14 +6,18 @@ import os
 import re
 import tempfile
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from geobench.api.errors import first_line
 from geobench.engine.files import atomic_write
+from geobench.engine.progress import activity
+from geobench.identity import digest
+from geobench.reports.mlflow_store import ARTIFACTS, finished_runs, follow_move, local_path, set_aside_if_damaged
 from geobench.results.record import CLEAN, Record
 from geobench.results.store import Store
 
@@ -23,7 +27,9 @@ ENVIRONMENT_DEFAULTS = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "MLFLOW_LOGGING_LEVEL": "WARNING",
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",  # MLflow's own default waits minutes for a server that is down
+    "MLFLOW_SQLALCHEMYSTORE_POOLCLASS": "NullPool",  # a kept connection would go on writing to a file that has moved
 }
+_BY_LABEL = "by_label"
 _DATABASE_SCHEMES = ("sqlite", "postgresql", "mysql", "mssql")
 
 
@@ -54,16 +60,8 @@ def log_records(
     uri = tracking_uri(store, requested_uri)
     try:
         # Processes that create one SQLite store at the same moment ruin it.
-        with store.lock("mlflow"), _mlflow_environment(), tempfile.TemporaryDirectory() as folder:
-            for name, content in files.items():
-                Path(folder, _safe(name).replace("/", "_")).write_bytes(content)
-            if uri == embedded_uri(store) and not (store.root / "mlflow.db").exists():
-                _create_embedded_store(store)
-            client = _client(uri)
-            for record in records:
-                run_id = _logged_run(client, record, store, uri)
-                if files:
-                    client.log_artifacts(run_id, folder, "report")
+        with activity("Logging to MLflow"), store.lock("mlflow"), _mlflow_environment():
+            _log_records(records, store, uri, files)
     except Exception as error:
         log.warning(
             "MLflow logging failed (%s). The results are saved; `geobench sync` sends them later.",
@@ -71,6 +69,51 @@ def log_records(
         )
         return False
     return True
+
+
+def _log_records(records: Sequence[Record], store: Store, uri: str, files: Mapping[str, bytes]) -> None:
+    file, lost = store.root / "mlflow.db", []
+    is_embedded = (
+        uri.startswith("sqlite:///") and Path(unquote(uri.removeprefix("sqlite:///"))).resolve() == file.resolve()
+    )
+    if is_embedded and file.exists() and set_aside_if_damaged(file):
+        lost = store.records()
+    if is_embedded and not file.exists():
+        _create_embedded_store(store)
+    if is_embedded and records and not (files or lost):
+        finished = finished_runs(file)
+        if not (
+            records := [record for record in records if not _is_whole(record, store, *finished.get(record.id, (0, "")))]
+        ):
+            return
+    client = _client(uri)
+    if is_database(uri):
+        follow_move(uri, store.root, is_embedded)
+    for record in lost:
+        _logged_run(client, record, store, uri)
+    report = {f"report/{_safe(name).replace('/', '_')}": content for name, content in files.items()}
+    for record in records:
+        _put_artifacts(client, _logged_run(client, record, store, uri), report)
+
+
+def _put_artifacts(client: Any, run: Any, files: Mapping[str, bytes]) -> None:
+    """Local ones are written directly, since a client remembers where a run's artifacts were before a move."""
+    is_local = run.artifact_uri.startswith("file:")
+    with nullcontext(local_path(run.artifact_uri)) if is_local else tempfile.TemporaryDirectory() as folder:
+        for name, content in files.items():
+            with atomic_write(Path(folder, name)) as file:
+                file.write(content)
+        if files and not is_local:
+            client.log_artifacts(run.run_id, folder)
+
+
+def _end_time(record: Record) -> int:
+    return int(record.created.timestamp() * 1000)
+
+
+def _is_whole(record: Record, store: Store, ended: int, artifacts: str) -> bool:
+    copy = local_path(artifacts) / f"{record.id}.json"
+    return ended >= _end_time(record) and copy.is_relative_to(store.root / ARTIFACTS) and copy.exists()
 
 
 @contextmanager
@@ -103,38 +146,46 @@ def _create_embedded_store(store: Store) -> None:
             unfinished.unlink()
 
 
-def _logged_run(client: Any, record: Record, store: Store, uri: str) -> str:
+def _logged_run(client: Any, record: Record, store: Store, uri: str) -> Any:
     from mlflow.entities import Metric, Param
 
     experiment = _experiment(client, record.task.name, store, uri)
     earlier = client.search_runs([experiment], f"tags.record = '{record.id}'")
-    ended = int(record.created.timestamp() * 1000)
+    ended, copy = _end_time(record), {f"{record.id}.json": record.model_dump_json(indent=2).encode()}
     if current := [run for run in earlier if run.info.status == "FINISHED" and run.info.end_time >= ended]:
-        return current[0].info.run_id
+        info = current[0].info
+        if info.artifact_uri.startswith(store.root.as_uri()) and not _is_whole(record, store, ended, info.artifact_uri):
+            _put_artifacts(client, info, copy)
+        return info
     for unfinished_or_outdated in earlier:
         client.delete_run(unfinished_or_outdated.info.run_id)
 
-    metrics = [Metric(_safe(name), value, ended, step) for name, step, value in _metrics(record)]
+    points = [*_metrics(record)]
+    keys = _metric_keys({name for name, _, _ in points})
+    metrics = [Metric(keys[name], value, ended, step) for name, step, value in points]
     params = [Param(key, v if isinstance(v, str) else json.dumps(v)) for key, v in _parameters(record).items()]
     started = ended - int(record.timings["total"] * 1000)
     try:
-        run_id = client.create_run(experiment, started, _tags(record), _run_name(record)).info.run_id
-        client.log_batch(run_id, metrics, params)
-        client.log_text(run_id, record.model_dump_json(indent=2), f"{record.id}.json")
-        client.set_terminated(run_id, "FINISHED", ended)
+        info = client.create_run(experiment, started, _tags(record), _run_name(record)).info
+        client.log_batch(info.run_id, metrics, params)
+        _put_artifacts(client, info, copy)
+        client.set_terminated(info.run_id, "FINISHED", ended)
     except BaseException:
         with suppress(Exception):  # found by its tag, since Ctrl-C can come before its id is known
             for run in client.search_runs([experiment], f"tags.record = '{record.id}' and status = 'RUNNING'"):
                 client.set_terminated(run.info.run_id, "KILLED")
         raise
-    return run_id
+    return info
 
 
 def _experiment(client: Any, name: str, store: Store, uri: str) -> str:
     if existing := client.get_experiment_by_name(name):
+        if existing.lifecycle_stage == "deleted":  # it keeps its name, so no new one can be made
+            log.warning("The experiment %s had been deleted in MLflow. It is restored, with its runs.", name)
+            client.restore_experiment(existing.experiment_id)
         return existing.experiment_id
     # A server chooses where artifacts go. A bare database would put them in ./mlruns, wherever that is.
-    artifacts = (store.root / "mlflow-artifacts").as_uri() if is_database(uri) else None
+    artifacts = (store.root / ARTIFACTS).as_uri() if is_database(uri) else None
     return client.create_experiment(name, artifacts, {"mlflow.experimentKind": "custom_model_development"})
 
 
@@ -180,11 +231,22 @@ def _metrics(record: Record) -> Iterator[tuple[str, int, float]]:
     yield from ((f"retention/{s.split}/{s.condition}/{s.metric}", 0, s.value) for s in record.retention)
     yield from ((f"seconds/{stage}", 0, seconds) for stage, seconds in record.timings.items())
     for s in (score for score in record.label_scores if score.condition == CLEAN):
-        yield f"by_label/{s.metric}/{re.sub(r'[./]', '_', s.label[:100])}", 0, s.value
+        yield f"{_BY_LABEL}/{s.metric}/{s.label}", 0, s.value
     fits = {"train": record.training} | {f"train/{name}": info.training for name, info in record.conditions.items()}
     for prefix, training in fits.items():
         for name, curve in (training.curves if training else {}).items():
             yield from ((f"{prefix}/{name}", epoch, value) for epoch, value in enumerate(curve, 1))
+
+
+def _metric_keys(names: Collection[str]) -> dict[str, str]:
+    """Names that would share a key get a digest, but for one that needed no change."""
+    keys = {}
+    for name in names:
+        *folders, label = name.split("/", 2)
+        is_label = folders[:1] == [_BY_LABEL]
+        keys[name] = _safe("/".join([*folders, re.sub("[./]", "_", label[:100]) if is_label else label]))[:240]
+    counts = Counter(keys.values())
+    return {name: key if counts[key] == 1 or key == name else f"{key}-{digest(name)[:6]}" for name, key in keys.items()}
 
 
 def _safe(name: str) -> str:

@@ -1,11 +1,13 @@
 """The cache: what each file holds, arrays in shards whose checksums reveal damage, and which files are geobench's."""
 
+import json
 import logging
 import re
 import sqlite3
 import time
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,8 +15,9 @@ import numpy as np
 from filelock import FileLock
 from numpy.typing import NDArray
 
-from geobench.engine.decoding import open_image
+from geobench.engine.decoding import Header, mask_file, read_header
 from geobench.engine.files import SourceFile, Stamp, atomic_write, file_digest
+from geobench.engine.pixel_range import Levels
 from geobench.engine.progress import progress_bar
 from geobench.engine.threads import map_quick
 from geobench.identity import digest
@@ -25,7 +28,7 @@ PARTIAL = r"\.[0-9a-f]{32}\.partial"
 _KEY, _SHARD = "[0-9a-f]{16}", rf"([0-9a-f]{{24}}\.npz|{PARTIAL})"
 # A file written within the clock's granularity could change again without its times changing.
 _SETTLED_NANOSECONDS = 2_000_000_000
-_SCHEMA = "CREATE TABLE IF NOT EXISTS files (stamp TEXT PRIMARY KEY, digest, width, height, format) WITHOUT ROWID"
+_SCHEMA = "CREATE TABLE IF NOT EXISTS images (stamp TEXT PRIMARY KEY, digest, header) WITHOUT ROWID"
 
 
 class Stage(NamedTuple):
@@ -41,6 +44,7 @@ STAGES = {
         "descriptors and label scores", rf"{_KEY}/((clean|{_KEY})/{_SHARD}|throughput\.npz|{PARTIAL})"
     ),
     "outcomes": Stage("scored splits", rf"{_KEY}/({_KEY}\.npz|{PARTIAL})"),
+    "shortcuts": Stage("the answers of repeated commands", rf"{_KEY}\.json|{PARTIAL}"),
     "training": Stage("the state of unfinished training", f"{_KEY}/.+"),
 }
 
@@ -100,48 +104,61 @@ def shards_holding(folder: Path, wanted: Collection[str]) -> Iterator[tuple[list
 
 class FileFacts(NamedTuple):
     source: SourceFile
-    width: int
-    height: int
-    format: str
+    header: Header
+    masks: Sequence[SourceFile] = ()
+    """The file beside it that holds its mask, if there is one."""
 
 
-def inspect_files(paths: Iterable[Path], index: Path | None = None, remember: bool = True) -> dict[Path, FileFacts]:
-    """The facts of each image file. The database `index` keeps them, so that an unchanged file is never read again."""
+def inspect_files(
+    bands: Mapping[Path, tuple[int, ...] | None], index: Path | None = None, remember: bool = True
+) -> dict[Path, FileFacts]:
+    """The facts of each image file, given its chosen bands. The database `index` keeps those of unchanged files."""
     settled_before = time.time_ns() - _SETTLED_NANOSECONDS
-    stamps = {path: Stamp.of(path) for path in dict.fromkeys(paths)}
-    keys = {path: "{}:{}:{}:{}:{}".format(*stamp, ascii(str(path))) for path, stamp in stamps.items()}
-    known = _recall(index) if index and stamps and index.exists() else {}
+    stamps = {path: Stamp.of(path) for path in bands}
+    masks = {path: [SourceFile.of(mask)] for path in bands if (mask := mask_file(path))}
+    keys = {path: "{}:{}:{}:{}:{}:{}".format(*stamp, bands[path], ascii(str(path))) for path, stamp in stamps.items()}
+    keys |= {path: keys[path] + mask.digest for path, (mask,) in masks.items()}
+    known = _recall(index) if index and index.exists() else {}
     rows = {path: known[key] for path, key in keys.items() if key in known}
     new = [path for path in keys if path not in rows]
+
+    def inspect(path: Path) -> tuple[str, str]:
+        header = read_header(path, bands[path])
+        return file_digest(path), json.dumps(header)
+
     with progress_bar("Reading files", len(new), "file") as bar:
-        for path, row in zip(new, map_quick(_inspect, new), strict=True):
+        for path, row in zip(new, map_quick(inspect, new), strict=True):
             rows[path] = row
             bar.update()
     settled = [path for path in new if max(stamps[path].modified, stamps[path].changed) < settled_before]
     if index and remember and settled:
-        # On a full disk the facts are only not remembered.
-        with suppress(sqlite3.Error), _lock(index), closing(sqlite3.connect(index)) as database, database:
+        # On a full or read-only disk the facts are only not remembered.
+        with suppress(OSError, sqlite3.Error), _lock(index), closing(sqlite3.connect(index)) as database, database:
             database.execute(_SCHEMA)
             database.executemany(
-                "INSERT OR REPLACE INTO files VALUES (?, ?, ?, ?, ?)", ((keys[path], *rows[path]) for path in settled)
+                "INSERT OR REPLACE INTO images VALUES (?, ?, ?)", ((keys[p], *rows[p]) for p in settled)
             )
-    return {path: FileFacts(SourceFile(path, stamps[path], row[0]), *row[1:]) for path, row in rows.items()}
+    parse = cache(_parse_header)  # most files of a dataset share one
+    return {
+        path: FileFacts(SourceFile(path, stamps[path], content), parse(header), masks.get(path, ()))
+        for path, (content, header) in rows.items()
+    }
 
 
-def _inspect(path: Path) -> tuple[str, int, int, str]:
-    with open_image(path) as image:
-        return file_digest(path), image.width, image.height, image.format or ""
+def _parse_header(text: str) -> Header:
+    header = Header(*json.loads(text))
+    return header._replace(bands=tuple(header.bands), levels=header.levels and Levels(*header.levels))
 
 
 def _lock(index: Path) -> FileLock:
     return FileLock(index.with_suffix(".lock"))
 
 
-def _recall(index: Path) -> dict[str, tuple[str, int, int, str]]:
-    with _lock(index):
+def _recall(index: Path) -> dict[str, tuple[str, str]]:
+    with suppress(OSError), _lock(index):  # the folder may be read-only
         try:
             with closing(sqlite3.connect(index)) as database:
-                return {row[0]: row[1:] for row in database.execute("SELECT * FROM files")}
+                return {row[0]: row[1:] for row in database.execute("SELECT * FROM images")}
         except sqlite3.DatabaseError:
             index.unlink(missing_ok=True)
-            return {}
+    return {}

@@ -51,6 +51,8 @@ class TaskInfo(BaseModel):
     validation: bool = False
     """The validation splits were scored, and not the test splits."""
     priors: tuple[str, ...] = ()
+    images: dict[str, Any] = {}
+    """The `bands` and the `pixel_range`, where the task or the user gave them."""
 
 
 class ProtocolInfo(BaseModel):
@@ -90,6 +92,15 @@ class SplitInfo(BaseModel):
     """Of the queries and of the gallery."""
 
 
+class Scaling(BaseModel, frozen=True):
+    """How the images of one view that are deeper than 8 bits were brought to 8."""
+
+    view: str
+    dtype: str
+    black: float
+    white: float
+
+
 class DataInfo(BaseModel):
     fingerprint: str
     """Digest of the test samples' names, places and content."""
@@ -103,6 +114,7 @@ class DataInfo(BaseModel):
     """Of the code that draws rendered samples, if that is not a built-in's first version."""
     leaks: list[str] = []
     """How the weights' training data overlaps the test data. Such a run never ranks."""
+    scalings: list[Scaling] = []
 
     @property
     def status(self) -> str:
@@ -127,6 +139,7 @@ class TrainingInfo(BaseModel):
     seconds: float
     curves: Curves
     label_noise: str | None = None
+    scalings: list[Scaling] = []
 
 
 class ImportInfo(BaseModel):

@@ -85,6 +85,9 @@ class Store:
         except (OSError, ValueError):
             return Sources()
 
+    def checkpoint_of(self, record: Record) -> Path:
+        return self.sources(record).checkpoint or self.home(record) / record.weights.checkpoint
+
     def home(self, record: Record) -> Path:
         folder = self._folders.get(record.id)
         return folder.parent.parent if folder and folder.parent.name == "records" else self.root

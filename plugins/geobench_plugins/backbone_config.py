@@ -2,8 +2,12 @@
 
 import re
 from pathlib import Path
+from typing import Self
+
+from pydantic import model_validator
 
 from geobench.api import Config, FitOnly
+from geobench.api.errors import warn_once
 
 CHECK_BACKBONE = {"backbone": "test_resnet", "pretrained": False}
 """One of timm's miniature models, at random."""
@@ -12,11 +16,19 @@ _TRANSFORMERS = re.compile(r"vit|deit|swin|beit|eva|cait|xcit|former|twins|pvt|h
 
 class BackboneConfig(Config):
     backbone: str = "resnet50.tv_in1k"
-    """A timm model name."""
+    """A timm model name, or `hf-hub:` and the repository of a timm model."""
     pretrained: FitOnly[bool] = True
     """Start from the backbone's pretrained weights. `false` starts at random."""
     backbone_weights: FitOnly[Path | None] = None
     """A local file of those weights, for machines without a network."""
+
+    @model_validator(mode="after")
+    def _weights_are_used(self) -> Self:
+        if self.backbone_weights and not self.pretrained:
+            warn_once(
+                "pretrained=false starts at random, so backbone_weights is not read. Leave it out to use the file."
+            )
+        return self
 
     @property
     def family(self) -> str:

@@ -1,31 +1,38 @@
 """Your own drone and satellite images: a folder for each place, or a manifest."""
 
 import hashlib
-from collections.abc import Iterator
+import logging
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
+from itertools import repeat
 from pathlib import Path
 
 from pydantic import Field
 
 from geobench.api import Dataset, GeobenchError, Sample, Split, find_folder
-from geobench.api.tables import IMAGE_COLUMNS, ImageFinder, TextTable, coordinates_of, read_table, table_files, view_of
-from geobench_tasks.photos import TableConfig, only_table
+from geobench.api.coordinates import take_positions
+from geobench.api.manifests import PLACES, ImageFinder, image_column, take_splits, take_views
+from geobench.api.tables import Table, tables_in
+from geobench_tasks.photos import TableConfig, find_tables
 from geobench_tasks.place_folders import DIRECTIONS, read_places
 
-_VIEWS = ("satellite", "drone")
-_ROLES = {
-    "train": "train",
-    "training": "train",
-    "test": "test",
-    "testing": "test",
-    "query": "query",
-    "gallery": "gallery",
-}
-_FOLDERS = {"": None, "train/": "train", "test/": "test", "test/query_": "query", "test/gallery_": "gallery"}
+log = logging.getLogger("geobench.tasks")
 
-Listed = tuple[Sample, str | None]
-"""A sample and its role, if that is given."""
+_VIEWS = ("satellite", "drone")
+_ROLES = ("train", "val", "test", "query", "gallery")
+_FOLDERS = {
+    "": None,
+    "train/": "train",
+    "val/": "val",
+    "test/": "test",
+    "test/query_": "query",
+    "test/gallery_": "gallery",
+}
+
+Listed = tuple[list[Sample], Sequence[str | None]]
+"""Samples and their roles, as far as those are given."""
 
 
 class PlacesConfig(TableConfig):
@@ -34,7 +41,7 @@ class PlacesConfig(TableConfig):
 
 
 class Places(Dataset):
-    """Folders `[train/ or test/]<view>/<place>/`, or a table with the columns path, place, view and split.
+    """Folders `[train/, val/ or test/]<view>/<place>/`, or a table with the columns path, place, view and split.
 
     A `test` image is both a query and in the gallery; `query` and `gallery` make it only one. The columns latitude and
     longitude are optional. Beside folders, a table of place, latitude and longitude gives them.
@@ -47,52 +54,70 @@ class Places(Dataset):
 
     @classmethod
     def recognises(cls, folder: Path) -> bool:
-        return bool(_view_folders(folder) or table_files(folder))
+        return bool(_view_folders(folder) or tables_in(folder, PLACES))
 
     @cached_property
-    def _samples(self) -> list[Listed]:
-        listed = sorted(self._read(), key=lambda item: (item[0].id, item[1] or ""))
-        places = {sample.place for sample, role in listed if role is None}
+    def _samples(self) -> dict[tuple[str, str], list[Sample]]:
+        """By view and role."""
+        samples, roles = self._read()
+        if "val" in roles and {"test", "query", None}.isdisjoint(roles):  # only folders come so
+            log.warning("%s has no test folder, so its val folder is scored.", self.root)
+            roles = ["test" if role == "val" else role for role in roles]
+        places = {sample.place for sample, role in zip(samples, roles, strict=True) if role is None}
         shuffled = sorted(places, key=lambda place: hashlib.sha256(place.encode()).digest())
-        trained = set(shuffled[: int(self.config.train_share * len(places))])
-        return [(sample, role or ("train" if sample.place in trained else "test")) for sample, role in listed]
+        trained, grouped = set(shuffled[: int(self.config.train_share * len(places))]), defaultdict(list)
+        for sample, role in zip(samples, roles, strict=True):
+            grouped[sample.view, role or ("train" if sample.place in trained else "test")].append(sample)
+        return grouped
 
-    def _read(self) -> Iterator[Listed]:
-        folders = {} if self.root.is_file() else _view_folders(self.root)
-        has_table = self.config.table or not folders or table_files(self.root)
-        table = read_table(only_table(self.root, self.config.table), ("place",)) if has_table else None
-        if table and any(column in table.titles for column in IMAGE_COLUMNS):
-            yield from _read_manifest(table)
-            return
+    def _read(self) -> Listed:
+        folders, named = {} if self.root.is_file() else _view_folders(self.root), self.config.table
+        has_table = named or not folders or tables_in(self.root, PLACES)
+        table = Table(files := find_tables(self.root, named, PLACES), PLACES) if has_table else None
+        places = _take_places(table) if table is not None else []
+        if table is not None and image_column(table, guess=not folders):
+            return _read_manifest(table, places, files[0].parent if len(files) == 1 else self.root)
         if not folders:
             raise GeobenchError(f"The manifest in {self.root} needs a column named path.")
-        positions = {row.cells["place"]: coordinates_of(row) for row in table.rows} if table else {}
-        samples = [
+        positions = {}
+        if table is not None:
+            positions = dict(zip(places, take_positions(table, [True] * len(table)), strict=True))
+            table.report_unused()
+        listed = [
             (replace(sample, coordinates=positions.get(sample.place), ignore_exif=False), role)
             for folder, (view, role) in folders.items()
             for sample in read_places(self.root, folder, view, digits=None)
         ]
-        if any(positions.values()) and (lost := [s for s, role in samples if role != "train" and not s.coordinates]):
-            raise GeobenchError(f"The table in {self.root} has no coordinates for the place {lost[0].place!r}.")
-        yield from samples
+        if any(positions.values()) and (lost := [s for s, role in listed if role != "train" and not s.coordinates]):
+            raise GeobenchError(
+                f"The table in {self.root} has no coordinates, or 0, 0, for the place {lost[0].place!r}."
+            )
+        return [sample for sample, _ in listed], [role for _, role in listed]
 
     def _select(self, view: str, *roles: str) -> list[Sample]:
-        return list({s.id: s for s, role in self._samples if s.view == view and role in roles}.values())
+        by_id = {sample.id: sample for role in roles for sample in self._samples.get((view, role), ())}
+        return [by_id[name] for name in sorted(by_id)]
 
     def train(self) -> list[Sample]:
         return [sample for view in _VIEWS for sample in self._select(view, "train")]
 
     def test(self) -> dict[str, Split]:
-        splits = {}
+        if not (splits := self._directions(("test", "query"), ("test", "gallery"))):
+            raise GeobenchError(f"{self.root} has no test images of both views.")
+        return splits
+
+    def validation(self) -> dict[str, Split]:
+        return self._directions(("val",), ("val",))
+
+    def _directions(self, asked: tuple[str, ...], shown: tuple[str, ...]) -> dict[str, Split]:
+        splits, select = {}, cache(self._select)
         for name, (query_view, gallery_view) in DIRECTIONS.items():
-            queries, gallery = self._select(query_view, "test", "query"), self._select(gallery_view, "test", "gallery")
+            queries, gallery = select(query_view, *asked), select(gallery_view, *shown)
             if query_view == "satellite":  # a tile that no drone flew over is a distractor, not a query
                 flown = {sample.place for sample in gallery}
                 queries = [sample for sample in queries if sample.place in flown]
             if queries and gallery:
                 splits[name] = Split(queries, gallery)
-        if not splits:
-            raise GeobenchError(f"{self.root} has no test images of both views.")
         return splits
 
 
@@ -101,20 +126,21 @@ def _view_folders(root: Path) -> dict[str, tuple[str, str | None]]:
     return {folder: kind for folder, kind in folders.items() if find_folder(root, folder)}
 
 
-def _read_manifest(table: TextTable) -> Iterator[Listed]:
-    finder, positions = ImageFinder(table.file.parent), [*map(coordinates_of, table.rows)]
+def _take_places(table: Table) -> list[str]:
+    return table.take(table.named([*PLACES.names, *PLACES.guesses])[0], str)
+
+
+def _read_manifest(table: Table, places: list[str], root: Path) -> Listed:
+    if "" in places:
+        raise table.error(places.index(""), "the place is empty.")
+    ids, paths = (finder := ImageFinder(root)).take_images(table)
+    views, roles = take_views(table), take_splits(table, _ROLES)
+    positions = take_positions(table, [role == "train" for role in roles or ()])
+    samples = [*map(Sample, ids, views, places, paths, repeat(None), positions)]
     seen: dict[str, Sample] = {}
-    located = any(positions)
-    for row, position in zip(table.rows, positions, strict=True):
-        if not row.cells["place"]:
-            raise row.error("the place is empty.")
-        if (split := row.cells.get("split")) is not None and split.casefold() not in _ROLES:
-            raise row.error(f"the split is {split!r}, and must be train, test, query or gallery.")
-        path, role = finder.find(row), split and _ROLES[split.casefold()]
-        sample = Sample(finder.name(path), view_of(row), row.cells["place"], path, coordinates=position)
+    for row, sample in enumerate(samples if len(set(ids)) < len(ids) else ()):
         if seen.setdefault(sample.id, sample) != sample:
-            raise row.error(f"{sample.id} stands in an earlier line with another place, view or position.")
-        if role != "train" and located and not position:
-            raise row.error("its coordinates are empty, but other lines have some. Give them for every test image.")
-        yield sample, role
-    finder.report_unlisted({sample.path for sample in seen.values() if sample.path})
+            raise table.error(row, f"{sample.id} stands in an earlier line with another place, view or position.")
+    table.report_unused()
+    finder.report_unlisted()
+    return samples, roles or [None] * len(samples)

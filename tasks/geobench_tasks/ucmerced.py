@@ -45,9 +45,9 @@ class UcMerced(Dataset):
         )
         if table is None:
             raise GeobenchError(f"There is no LandUse_Multilabeled.txt in {self.root}. {self.how_to_get}")
-        names, photos = read_label_table(table, find_folder(self.root, "Images") or self.root)
+        names, photos, _ = read_label_table([table], find_folder(self.root, "Images") or self.root)
         scenes = defaultdict(list)
-        for photo, _ in photos:
+        for photo in photos:
             name = Path(photo.id).stem.lower()
             scenes[name.rstrip("0123456789")].append(replace(photo, id=name, place=name, ignore_exif=True))
         parts = [halves(scene) for _, scene in sorted(scenes.items())]

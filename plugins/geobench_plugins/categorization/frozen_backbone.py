@@ -37,7 +37,7 @@ def _loaded(
     with torch.random.fork_rng([]):
         torch.manual_seed(0)  # the cache of features knows no seed
         backbone = load_backbone(name, side, pretrained, weights)
-    backbone.require_side(1, "any method needs")
+    backbone.require_runs()
     inference.prepare_for_inference(backbone, backbone.model, runtime)
     return backbone
 

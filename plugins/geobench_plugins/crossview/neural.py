@@ -66,7 +66,7 @@ class NeuralMethod(Method):
         backbone = load_backbone(config.backbone, config.image_size, pretrained, config.backbone_weights, drop_path)
         if config.last_stride == 1:
             backbone.keep_last_stage_resolution()
-        backbone.require_side(1, "any method needs")  # a size that the backbone cannot take fails here, clearly
+        backbone.require_runs()
         return self.build(backbone)
 
     def fit(self, training: Training) -> Curves:
@@ -88,6 +88,7 @@ class NeuralMethod(Method):
     def heat_maps(self, images: Images) -> NDArray[np.float32]:
         """The feature map's mean over channels."""
         backbone, config = self.network.backbone, self.config
+        backbone.require_side(1, "a heat map needs")
         with torch.inference_mode():
             batches = map(torch.from_numpy, images.batches(config.image_size, 1, config.resize))
             maps = [backbone.cells(backbone(batch.to(self.runtime.device))).mean(3) for batch in batches]

@@ -69,6 +69,7 @@ class PartConfig(ClassificationConfig):
 
 
 def part_pooling(config: PartConfig, backbone: Backbone) -> MaskPooling:
+    backbone.require_side(1, "pooling needs")
     side, channels, _ = backbone.shape
     if config.geometry == "released" and config.partition == "dense":
         if side < 16 or side % 8:

@@ -77,8 +77,8 @@ class MultiLabel(Protocol):
         self, samples: Sequence[Sample], labels: Sequence[str], noise: LabelNoise | None, seed: int
     ) -> LabelledPhotos:
         """The noise and the held-out photos depend on the seed and the ids, so every method gets the same."""
-        if len(samples) < 5:
-            raise GeobenchError(f"There are only {len(samples)} training photos. At least 5 are needed.")
+        if len(samples) < 3:  # one is held out
+            raise GeobenchError(f"There are only {len(samples)} training photos. At least 3 are needed.")
         if not labels:
             raise GeobenchError("The multilabel protocol needs a dataset that names its `labels`.")
         clean, names = label_matrix(samples, labels), np.array(labels)
