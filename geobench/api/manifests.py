@@ -166,14 +166,14 @@ class ImageFinder:
         return [unicodedata.normalize("NFC", own) for own in found], paths
 
     def _find(self, cell: str, base: str) -> str:
+        if not (base or "." in cell or "/" in cell) and len(files := self._endings(1).get(_folded(cell), ())) == 1:
+            return files[0]
         written = cell.replace("\\", "/").removeprefix("file://")
         if base and (beside := self._as_written(base, written)):
             return beside
         parts = [part for part in _folded(written).split("/") if part not in ("", ".")] or [""]
         ending = "/".join(parts)
         files = self._endings(len(parts)).get(_stem(ending), ())
-        if len(files) == 1 and not ending.endswith(IMAGE_SUFFIXES):
-            return files[0]
         if exact := self._as_written(base, written):
             return exact
         files = [file for file in files if _folded(file).endswith(ending)] or files
@@ -195,8 +195,8 @@ class ImageFinder:
     def _endings(self, parts: int) -> dict[str, list[str]]:
         if parts not in self._by_ending:
             endings = self._by_ending.setdefault(parts, defaultdict(list))
-            for file in self._files:
-                endings[_stem("/".join(_folded(file).split("/")[-parts:]))].append(file)
+            for file, folded in zip(self._files, _folded("\0".join(self._files)).split("\0"), strict=False):
+                endings["/".join(folded.rpartition(".")[0].rsplit("/", parts)[-parts:])].append(file)
         return self._by_ending[parts]
 
     @cached_property

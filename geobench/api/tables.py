@@ -1,6 +1,7 @@
 """Reads tables as people save them: as text with any usual separator or as workbooks, with titles and blank rows."""
 
 import csv
+import gc
 import io
 import logging
 import re
@@ -8,8 +9,8 @@ import unicodedata
 from array import array
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import suppress
-from functools import cached_property
+from contextlib import contextmanager, suppress
+from functools import cached_property, partial
 from itertools import accumulate, islice, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -29,7 +30,20 @@ TEXT_SUFFIXES = (".csv", ".tsv")
 _WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _PREFERRED = (TEXT_SUFFIXES, (*_WORKBOOK_SUFFIXES, ".parquet"), (".txt",))
 _HEADER_SEARCH, _CELLS_PER_CHUNK, _MOST_NAMED = 50, 2_000_000, 60
+_NFC = partial(unicodedata.normalize, "NFC")
 _SURE, _GUESSED, _NOT_FOUND = range(3)
+
+
+@contextmanager
+def without_garbage_collection() -> Iterator[None]:
+    """While a million rows become objects, Python's collector would take a third of the time and find nothing."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def plain_name(title: str) -> str:
@@ -55,7 +69,7 @@ class _Header(NamedTuple):
 
 
 def _cleaned(cell: str) -> str:
-    return unicodedata.normalize("NFC", cell.strip())
+    return _NFC(cell.strip())
 
 
 def _records(text: bytes, separator: str) -> Any:
@@ -84,6 +98,11 @@ def _find_header(text: bytes, key: KeyColumn) -> _Header | None:
                     ((separator == " ", is_short, way, key.holds_images and not image_below, line, -len(cells)), header)
                 )
     return min(found)[1] if found else None
+
+
+def _repeats(cells: list[str], titles: list[str]) -> bool:
+    """Joined files repeat their header, each perhaps after a byte order mark."""
+    return [_cleaned(cell.lstrip("\ufeff")) for cell in cells] == titles
 
 
 def _texts(file: Path) -> dict[str, bytes]:
@@ -151,16 +170,16 @@ class Sheet:
         reader, lines, width, count = _records(body, separator), array("q"), 0, len(titles)
         try:
             for cells in reader:
-                if len(cells) > width:
-                    width = len(cells)
-                if len(cells) > count and any(map(str.strip, cells[count:])):
+                if (length := len(cells)) > width:
+                    width = length
+                if length > count and any(map(str.strip, cells[count:])):
                     raise GeobenchError(
                         f"{self.label}, line {first + reader.line_num}: it has {len(cells)} cells, and the header "
                         f"{count}. Quote a cell that holds {separator!r}."
                     )
                 is_data = cells and (cells[0].strip() or any(map(str.strip, cells)))
-                is_header = is_data and cells[0].endswith(titles[0]) and [*map(_cleaned, cells[1:])] == titles[1:]
-                lines.append(first + reader.line_num if is_data and not is_header else 0)  # joined files repeat it
+                is_header = is_data and cells[-1].strip() == titles[-1] and _repeats(cells, titles)
+                lines.append(first + reader.line_num if is_data and not is_header else 0)
         except csv.Error as error:
             line = max(lines, default=first) + 1
             raise GeobenchError(f"{self.label}, line {line}: {error}. Is a quotation mark unclosed?") from error
@@ -253,7 +272,7 @@ class Table:
             np.concatenate(own) for own in zip((np.zeros(0, np.intp), np.zeros(0, object)), *pieces, strict=True)
         )
         codes, texts = pd.factorize(cells)
-        return Column(rows, codes, [*map(_cleaned, texts)])
+        return Column(rows, codes, [*map(_NFC, map(str.strip, texts.tolist()))])
 
     def first_cell(self, key: str) -> str:
         return next((cells[0].strip() for sheet in self.sheets for _, cells in sheet.filled(key) if len(cells)), "")

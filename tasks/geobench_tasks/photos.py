@@ -11,7 +11,7 @@ from pydantic import field_validator
 
 from geobench.api import Config, Dataset, GeobenchError, Sample, Split, find_folder, subfolders
 from geobench.api.manifests import IMAGES, split_named_by
-from geobench.api.tables import KeyColumn, tables_in
+from geobench.api.tables import KeyColumn, tables_in, without_garbage_collection
 from geobench_tasks.label_table import LabelledPhotos, Spaces, read_label_table
 
 _TABLE_FOLDERS = ("labels", "label", "annotations", "annotation", "metadata")
@@ -89,12 +89,14 @@ class Photos(Dataset):
         return len(subfolders(folder)) != 1 or bool(tables_in(folder, IMAGES))
 
     @cached_property
+    @without_garbage_collection()
     def _table(self) -> LabelledPhotos:
         config, folder = self.config, self.root.parent if self.root.is_file() else self.root
         tables = find_tables(self.root, config.table, IMAGES)
         return read_label_table(tables, folder, config.labels, config.ignore, config.spaces)
 
     @cached_property
+    @without_garbage_collection()
     def _parts(self) -> dict[str, list[Sample]]:
         _, samples, splits = self._table
         if splits is None:

@@ -14,7 +14,7 @@ from pydantic import Field
 from geobench.api import Dataset, GeobenchError, Sample, Split, find_folder
 from geobench.api.coordinates import take_positions
 from geobench.api.manifests import PLACES, ImageFinder, image_column, take_splits, take_views
-from geobench.api.tables import Table, tables_in
+from geobench.api.tables import Table, tables_in, without_garbage_collection
 from geobench_tasks.photos import TableConfig, find_tables
 from geobench_tasks.place_folders import DIRECTIONS, read_places
 
@@ -57,6 +57,7 @@ class Places(Dataset):
         return bool(_view_folders(folder) or tables_in(folder, PLACES))
 
     @cached_property
+    @without_garbage_collection()
     def _samples(self) -> dict[tuple[str, str], list[Sample]]:
         """By view and role."""
         samples, roles = self._read()
