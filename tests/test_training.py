@@ -6,10 +6,11 @@ import torch
 
 from geobench.api import GeobenchError
 from geobench.engine import trainer
+from geobench.engine.layers import subsample_narrow_convolutions
 from geobench.engine.optimisation import TrainingConfig, lr_factor
 from geobench_plugins.crossview import augmentation
 from geobench_plugins.crossview.classification import PlaceClassification
-from helpers import TINY_SDPL, run_tiny
+from helpers import TINY_SDPL, cli, run_tiny, set_flags
 
 
 def count_steps(monkeypatch, interrupt_at=None):
@@ -108,3 +109,16 @@ def test_a_cut_off_test_image_is_named_before_training(university, monkeypatch):
     with pytest.raises(GeobenchError, match=r"0005.image-02\.jpeg"):
         run_tiny("sdpl", university)
     assert not steps
+
+
+def test_a_strided_pointwise_stem_trains_without_crashing_the_process(university):
+    conv, images = torch.nn.Conv2d(3, 8, 1, 2), torch.rand(2, 3, 9, 10)
+    expected = conv(images)
+    subsample_narrow_convolutions(conv)
+    torch.testing.assert_close(conv(images), expected)
+    flags = set_flags(
+        {"backbone": "mobileone_s0", "pretrained": False, "epochs": 1, "batch_size": 6, "image_size": 128}
+    )
+    assert not cli(
+        "run", "--method", "instance", "--task", "university1652", "--data", university, "--no-mlflow", *flags
+    ).returncode

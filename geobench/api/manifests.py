@@ -166,14 +166,14 @@ class ImageFinder:
         return [unicodedata.normalize("NFC", own) for own in found], paths
 
     def _find(self, cell: str, base: str) -> str:
-        if not (base or "." in cell or "/" in cell) and len(files := self._endings(1).get(_folded(cell), ())) == 1:
+        if not (base or "." in cell or "/" in cell) and len(files := self._endings(1).get(_folded(cell), [])) == 1:
             return files[0]
         written = cell.replace("\\", "/").removeprefix("file://")
         if base and (beside := self._as_written(base, written)):
             return beside
         parts = [part for part in _folded(written).split("/") if part not in ("", ".")] or [""]
         ending = "/".join(parts)
-        files = self._endings(len(parts)).get(_stem(ending), ())
+        files = self._endings(len(parts)).get(_stem(ending), [])
         if exact := self._as_written(base, written):
             return exact
         files = [file for file in files if _folded(file).endswith(ending)] or files

@@ -1,4 +1,4 @@
-"""Faster forms of a network's layers, which give the same results."""
+"""Faster or safer forms of a network's layers, which give the same results."""
 
 from collections import Counter
 
@@ -58,6 +58,18 @@ def linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 class _ConvolvedLinear(nn.Linear):
     def forward(self, rows: Tensor) -> Tensor:
         return linear(rows, self.weight, self.bias)
+
+
+class _SubsampledConv(nn.Conv2d):
+    def forward(self, features: Tensor) -> Tensor:
+        return F.conv2d(features[..., :: self.stride[0], :: self.stride[1]], self.weight, self.bias, groups=self.groups)
+
+
+def subsample_narrow_convolutions(model: nn.Module) -> None:
+    """In place. oneDNN corrupts memory in the gradient of a strided 1 x 1 convolution of under 16 channels-last inputs."""
+    for conv in model.modules():
+        if type(conv) is nn.Conv2d and conv.in_channels < 16 and max(conv.stride) > 1 and conv.kernel_size == (1, 1):
+            conv.__class__ = _SubsampledConv if conv.padding == (0, 0) else nn.Conv2d
 
 
 def prefers_onednn(runtime: Runtime) -> bool:

@@ -18,7 +18,7 @@ from geobench.engine import distributed
 from geobench.engine.devices import autocast, own_random_state, to_device, tuned_backend
 from geobench.engine.distributed import mean_over_processes, share_batch_norm
 from geobench.engine.files import atomic_write
-from geobench.engine.layers import convolve_linear_layers
+from geobench.engine.layers import convolve_linear_layers, subsample_narrow_convolutions
 from geobench.engine.optimisation import TrainingConfig, lr_factor, make_optimizer
 from geobench.engine.progress import progress_bar
 
@@ -61,6 +61,7 @@ def train(
         log.warning("lr is 0, so training will change no weight.")
     objective.to(runtime.device).to(memory_format=torch.channels_last).train()
     convolve_linear_layers(objective, runtime)
+    subsample_narrow_convolutions(objective)
     forward = objective
     if distributed.count() > 1:
         share_batch_norm(objective)
