@@ -66,7 +66,7 @@ class _SubsampledConv(nn.Conv2d):
 
 
 def subsample_narrow_convolutions(model: nn.Module) -> None:
-    """In place. oneDNN corrupts memory in the gradient of a strided 1 x 1 convolution of under 16 channels-last inputs."""
+    """In place. oneDNN corrupts memory in the gradient of a strided 1 x 1 convolution with under 16 inputs."""
     for conv in model.modules():
         if type(conv) is nn.Conv2d and conv.in_channels < 16 and max(conv.stride) > 1 and conv.kernel_size == (1, 1):
             conv.__class__ = _SubsampledConv if conv.padding == (0, 0) else nn.Conv2d
