@@ -1,6 +1,5 @@
 """Train and evaluate aerial-imagery methods under one standard protocol. Each command is a function here."""
 
-import time
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -22,8 +21,6 @@ if TYPE_CHECKING:
     from geobench.commands.score import score as score
     from geobench.commands.sweep import sweep as sweep
     from geobench.registry import load_plugin as load_plugin
-
-IMPORTED_AT = time.time_ns()
 
 # Imported on first use, so that `import geobench` and `--help` stay instant.
 _HOMES = {

@@ -9,6 +9,7 @@ import hashlib
 import json
 import re
 import sys
+import time
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -26,6 +27,8 @@ from geobench.api import Config, GeobenchError
 from geobench.api.errors import first_line
 from geobench.engine.files import SourceFile, file_digest, is_library_file
 
+IMPORTED_AT = time.time_ns()
+"""In nanoseconds. Methods and datasets are imported later."""
 RELEASED_DIGESTS = Path(__file__).with_name("released.json")
 NUMERICAL_LIBRARIES = ("numpy", "opencv-python-headless", "pillow", "scikit-learn", "timm", "torch", "torchvision")
 FILE_DIGEST = re.compile(r"#([0-9a-f]{12})\b")

@@ -6,6 +6,7 @@ from geobench.api.dataset import Answers, Dataset, Priors, Renderer, Sample, Spl
 from geobench.api.errors import GeobenchError
 from geobench.api.folders import find_folder, image_files, images_below, subfolders
 from geobench.api.hooks import Register, RegisterSuite, RegisterTask, hookimpl
+from geobench.api.maps import Location, Map, MapFile, Placement, Sheet
 from geobench.api.method import (
     Classifier,
     Converted,
@@ -29,7 +30,7 @@ from geobench.api.method import (
     Training,
     Weights,
 )
-from geobench.api.perturbation import LabelNoise, Perturbation, Role
+from geobench.api.perturbation import LabelNoise, Perturbation, PriorError, Role
 from geobench.api.protocol import (
     Calibration,
     Drawing,
@@ -66,12 +67,17 @@ __all__ = [
     "LabelNoise",
     "LabelScores",
     "Labels",
+    "Location",
+    "Map",
+    "MapFile",
     "Method",
     "Metric",
     "Model",
     "Outcomes",
     "Perturbation",
     "Pixels",
+    "Placement",
+    "PriorError",
     "Priors",
     "Protocol",
     "Regions",
@@ -89,6 +95,7 @@ __all__ = [
     "Runtime",
     "Sample",
     "SearchedImages",
+    "Sheet",
     "Similarities",
     "Size",
     "Split",

@@ -13,6 +13,7 @@ from PIL.Image import Image
 
 from geobench.api.config import Config, Configurable
 from geobench.api.errors import GeobenchError
+from geobench.api.maps import MapFile
 
 USUAL_VIEWS = ("drone", "satellite", "photo")
 Indices = NDArray[np.intp]
@@ -46,6 +47,8 @@ class Sample:
     """On a multi-label task, those that apply."""
     priors: Priors = field(default_factory=dict, hash=False)
     """A method sees those that the task allows."""
+    heading: float | None = None
+    """Where its top truly points, in degrees clockwise from north."""
 
 
 class Answers(NamedTuple):
@@ -71,6 +74,8 @@ class Split:
     listed, the images of its place are right."""
     ignored: Mapping[str, Collection[str]] = field(default_factory=dict)
     """For a query's id, the gallery ids that count neither for it nor against it."""
+    map: Sequence[MapFile] = ()
+    """In place of a gallery: the files of the map that the queries are located on."""
 
     def answers(self) -> list[Answers]:
         """For each query."""

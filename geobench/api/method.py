@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from geobench.api.config import Config, Configurable
 from geobench.api.dataset import Priors, Sample
 from geobench.api.errors import GeobenchError
+from geobench.api.maps import Map, Placement
 
 _T = TypeVar("_T")
 
@@ -107,7 +108,7 @@ class Method(Configurable, ABC):
     """The core fits one instance and saves it, then loads a new one for the task's protocol to call."""
 
     abilities: ClassVar[tuple[str, ...]] = ("embed",)
-    """The names of the functions that a protocol may call, such as "embed", "search" or "predict"."""
+    """The names of the functions that a protocol may call, such as "embed", "search", "locate" or "predict"."""
     described_as: ClassVar[str] = "a retrieval method"
     """For the message that refuses it on a task of another kind."""
     ranks_by: ClassVar[Literal["cosine", "dot"]] = "cosine"
@@ -186,6 +187,10 @@ class Method(Configurable, ABC):
         queries. Both lists come in an order that means nothing.
         """
         raise GeobenchError(f"{type(self).__name__} has no `search`.")
+
+    def locate(self, photos: Images, map: Map) -> Iterable[Placement | None]:
+        """With the ability "locate": each photo's place on the map, in order. It must not depend on other photos."""
+        raise GeobenchError(f"{type(self).__name__} has no `locate`.")
 
     def heat_maps(self, images: Images) -> NDArray[np.float32] | None:
         """For reports: where in each image the method responds, [image, rows, columns]. None if it cannot say."""

@@ -6,6 +6,7 @@ from typing import ClassVar, Literal
 import numpy as np
 
 from geobench.api.config import Config, Configurable
+from geobench.api.dataset import Priors
 from geobench.api.method import Labels, Pixels
 
 Role = Literal["query", "gallery", "training"]
@@ -16,7 +17,7 @@ class Perturbation(Configurable, ABC):
 
     views: ClassVar[tuple[str, ...]]
     roles: ClassVar[tuple[Role, ...]]
-    stage: ClassVar[Literal["native", "resized", "labels"]]
+    stage: ClassVar[Literal["native", "resized", "labels", "priors"]]
     """Before or after the method's resize."""
 
     def __init__(self, config: Config) -> None:
@@ -38,6 +39,23 @@ class Perturbation(Configurable, ABC):
     @abstractmethod
     def apply(self, image: Pixels, rng: np.random.Generator) -> Pixels:
         """A changed copy. `rng` is seeded by the image, so order, batch size and workers change nothing."""
+
+
+class PriorError(Perturbation):
+    """Changes what a method is told about each query, such as its height, and leaves the pixels alone."""
+
+    views = ("drone",)
+    roles = ("query",)
+    stage = "priors"
+    changes: ClassVar[tuple[str, ...]]
+    """The priors that it needs. An image without them is left alone."""
+
+    def apply(self, image: Pixels, rng: np.random.Generator) -> Pixels:
+        return image
+
+    @abstractmethod
+    def alter(self, priors: Priors, rng: np.random.Generator) -> Priors:
+        """A changed copy of those that the image has and the task allows. `rng` is seeded by the image."""
 
 
 class LabelNoise(Perturbation):

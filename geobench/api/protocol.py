@@ -12,7 +12,8 @@ from pydantic import BaseModel
 
 from geobench.api.bootstrap import Replicate, Resamples
 from geobench.api.config import Configurable
-from geobench.api.dataset import Indices, Sample, Split
+from geobench.api.dataset import Indices, Priors, Sample, Split
+from geobench.api.maps import Location, MapFile
 from geobench.api.method import Curves, Embeddings, Images, Labels, LabelScores, Method, Similarities
 from geobench.api.perturbation import LabelNoise, Role
 
@@ -61,6 +62,12 @@ class Model(typing.Protocol):
 
     def search(self, queries: Sequence[Sample], gallery: Sequence[Sample]) -> Iterator[tuple[Indices, Similarities]]:
         """Some queries' positions with their rows, block by block: by the method's own search, or by embeddings."""
+
+    def locate(self, queries: Sequence[Sample], map: Sequence[MapFile], priors: bool = True) -> list[Location]:
+        """By the method's own `locate`, or as the best of overlapping tiles. Without `priors` it is told none."""
+
+    def priors(self, sample: Sample) -> Priors:
+        """Those that the method is told."""
 
 
 @dataclass(frozen=True)

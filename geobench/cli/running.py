@@ -176,11 +176,19 @@ def embed(
 
 def locate(
     photos: Annotated[list[Path], Argument(metavar="PHOTO_OR_FOLDER...")],
-    run: Annotated[str, Option(help="A finished run: its record's file or id, or its name on the leaderboard.")],
-    gallery: Annotated[Path, Option(metavar="DIR|TABLE", help="Images, or a table of path, latitude, longitude.")],
-    top: Annotated[int, Option(help="Matches for each photo.")] = 5,
+    map: Annotated[
+        Path | None, Option(metavar="FILE|DIR", help="A GeoTIFF, or a folder of georeferenced tiles.")
+    ] = None,
+    gallery: Annotated[
+        Path | None, Option(metavar="DIR|TABLE", help="Or images to rank, or a table of path, latitude, longitude.")
+    ] = None,
+    method: Annotated[str | None, Option(help="A method that needs no training.", show_default="aligned")] = None,
+    run: Annotated[str | None, Option(help="Or a finished run: its record's file or id, or its name.")] = None,
+    preset: options.Preset = None,
+    settings: options.Settings = None,
+    top: Annotated[int, Option(help="Matches for each photo in a gallery.")] = 5,
     to: Annotated[
-        Path | None, Option(metavar="FILE.png", help="The picture.", show_default="locate.png in --out")
+        Path | None, Option(metavar="FILE", help="A .png picture or, for a map, also a .csv or .geojson file.")
     ] = None,
     task: options.OnlyTask = None,
     out: options.Out = None,
@@ -188,20 +196,34 @@ def locate(
     as_json: options.Json = False,
     plugin: options.Plugins = None,
 ) -> None:
-    """Find the gallery images that match your photos, with their coordinates."""
+    """Find your photos on a map, or among a gallery of images."""
     from tabulate import tabulate
 
+    from geobench.reports.locations import as_table
     from geobench.results.store import Store
 
-    to = to or Store(out).root / "locate.png"
+    to = to or (gallery and Store(out).root / "locate.png")
+    where: dict[str, Any] = {"map": map, "gallery": gallery, "top": top, "to": to, "task": task, "out": out}
     with redirect_stdout(sys.stderr):
-        matches = geobench.locate(photos, run=run, gallery=gallery, top=top, to=to, task=task, out=out, device=device)
-    rows = [match._asdict() for match in matches]
-    formats = ("", "", "", "", ".3f", ".6f", ".6f", ".0f")
-    print(
-        json.dumps(rows, indent=2) if as_json else tabulate(rows, "keys", floatfmt=formats, disable_numparse=[0, 2, 3])
-    )
-    print(
-        f"\nA position is that of a gallery image, so it is no finer than their spacing in metres.\nPicture: {to}",
-        file=sys.stderr,
-    )
+        found: list[Any] = geobench.locate(
+            photos,
+            method=method,
+            run=run,
+            preset=preset,
+            settings=parse_settings(settings or ()),
+            device=device,
+            **where,
+        )
+    rows = [own._asdict() for own in found]
+    if as_json:
+        print(json.dumps(rows, indent=2))
+    elif gallery:
+        print(tabulate(rows, "keys", floatfmt=("", "", "", "", ".3f", ".6f", ".6f", ".0f"), disable_numparse=[0, 2, 3]))
+    else:
+        print(as_table(found))
+    if gallery:
+        print(
+            "\nA position is that of a gallery image, so it is no finer than their spacing in metres.", file=sys.stderr
+        )
+    if to:
+        print(f"{'Picture' if gallery else 'Written'}: {to}", file=sys.stderr)

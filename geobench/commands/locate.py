@@ -1,31 +1,24 @@
 """`geobench locate`."""
 
-import os
-from collections.abc import Iterable, Sequence
-from contextlib import nullcontext
-from dataclasses import replace
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import starmap
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, overload
 
 import numpy as np
 from numpy.typing import NDArray
 
-from geobench.api import GeobenchError, Sample, images_below
-from geobench.api.coordinates import take_positions
+from geobench.api import GeobenchError, Location, Method, Model, Sample, images_below
 from geobench.api.folders import IMAGE_SUFFIXES, image_paths
-from geobench.api.manifests import IMAGES, PLACES, ImageFinder, take_views
-from geobench.api.tables import Table, tables_in
-from geobench.commands import command, running_methods
-from geobench.engine import figures
+from geobench.commands import command
+from geobench.commands.chosen_model import ChosenModel
 from geobench.engine.files import atomic_write
 from geobench.engine.images import PerturbedSample
+from geobench.engine.metadata import read_metadata
 from geobench.engine.ranking import best_columns, metres_between
-from geobench.pipeline.image_index import ImageIndex
-from geobench.reports.rows import find_row
-from geobench.results.record import Record
-from geobench.results.shortcuts import Shortcut, checkpoint_stamps
-from geobench.results.store import PathLike, RunName, Store
-from geobench.tasks import ImageSettings
+from geobench.engine.threads import map_quick
+from geobench.reports.locations import FORMATS, LocatedPhoto, write_locations
+from geobench.results.store import PathLike, RunName, Store, optional_path
 
 MOST_DRAWN_PHOTOS, MOST_DRAWN_MATCHES = 20, 10
 
@@ -42,85 +35,99 @@ class Match(NamedTuple):
     """Metres from this gallery image to the nearest at another position. A position is no finer than that."""
 
 
-@command()
+Photos = PathLike | Iterable[PathLike]
+
+
+@overload
+def locate(photos: Photos, *, map: PathLike, **options: Any) -> list[LocatedPhoto]: ...
+@overload
+def locate(photos: Photos, *, gallery: PathLike, **options: Any) -> list[Match]: ...
+@command()  # type: ignore[misc]
 def locate(
-    photos: PathLike | Iterable[PathLike],
+    photos: Photos,
     *,
-    run: RunName,
-    gallery: PathLike,
+    map: PathLike | None = None,
+    gallery: PathLike | None = None,
+    method: str | type[Method] | None = None,
+    run: RunName | None = None,
+    preset: str | None = None,
+    settings: Mapping[str, Any] | None = None,
     top: int = 5,
     to: PathLike | None = None,
     task: str | None = None,
     out: PathLike | None = None,
     device: str | None = None,
-) -> list[Match]:
-    """The `top` most similar gallery images for each photo, under the model of a finished run.
+) -> list[LocatedPhoto] | list[Match]:
+    """Where each photo lies on a `map`, or the `top` most similar images of a `gallery`.
 
-    `gallery` is a folder of images, or a table with the columns path, latitude and longitude. With `to`, the first
-    photos and their matches are drawn into that PNG or JPEG file. The gallery's embeddings are cached in `out`.
+    The model is a `method` that needs no training, by default `aligned`, or that of a finished `run`. A map is a
+    georeferenced file or a folder of such tiles, and `to` is then a .png, .csv or .geojson file. A gallery is a folder
+    of images or a table of their path, latitude and longitude, and `to` a picture. What is computed from the map or
+    the gallery is cached in `out`.
     """
+    if (map is None) == (gallery is None):
+        raise GeobenchError(
+            "Give either --map, with a georeferenced file or folder, or --gallery, with images to rank."
+        )
     if top < 1:
         raise GeobenchError("top must be at least 1.")
-    if to is not None and Path(to).suffix.lower() not in (".png", ".jpg", ".jpeg"):
-        raise GeobenchError(f"The picture {to} must end in .png or .jpg.")
-    files, store = image_paths(photos), Store(out)
-    row = find_row(store, run, task)
-    query_view, gallery_view = next(iter(row.first.data.splits.values())).views
-    queries = [Sample(str(file), query_view, "", file) for file in files]
-    candidates = _read_gallery(Path(gallery).expanduser(), gallery_view)
-    positions = np.array([sample.coordinates for sample in candidates if sample.coordinates])
-    index = ImageIndex(store.file_index, settings=ImageSettings(**row.first.task.images))
-    index.choose_scales([*queries, *candidates], row.first.data.scalings)
+    formats, file = FORMATS if gallery is None else FORMATS[:3], optional_path(to)
+    if file and file.suffix.lower() not in formats:
+        raise GeobenchError(f"The output file {to} must end in {', '.join(formats)}.")
+    files = image_paths(photos)
+    if file and file.exists() and any(own.exists() and file.samefile(own) for own in (*files, Path(map or files[0]))):
+        raise GeobenchError(f"{to} is one of the inputs, and would be overwritten. Choose another --to.")
+    chosen = ChosenModel(Store(out), method, run, task, preset, settings, device)
+    if gallery is not None:
+        return _in_gallery(chosen, files, Path(gallery).expanduser(), top, file)
+    return _on_map(chosen, files, Path(map or "").expanduser(), file)
 
-    shown = [image.key for image in index.images(queries)], [image.key for image in index.images(candidates)]
-    shortcut = Shortcut(
-        store, row.first.id, row.first.weights.digest, store.sources(row.first).model_dump_json(), shown, top, device
-    )
-    best = shortcut.recall() or _search(row.first, store, index, queries, candidates, top, device, shortcut)
-    matches = [
-        [_match(query, rank, candidates[column], score, positions) for rank, (column, score) in enumerate(own, 1)]
-        for query, own in zip(queries, best, strict=True)
+
+def _on_map(chosen: ChosenModel, files: list[Path], source: Path, to: Path | None) -> list[LocatedPhoto]:
+    from geobench.engine.maps import map_files  # GDAL is slow to import
+
+    tiles, metadata = map_files(source), [*map_quick(read_metadata, files)]
+    indexed = chosen.index.map(tiles)
+    queries = [
+        Sample(str(file), chosen.views[0], "", file, priors=own.priors)
+        for file, own in zip(files, metadata, strict=True)
     ]
-    if to is not None:
-        _draw(matches, index.images([*queries, *candidates]), Path(to).expanduser(), f"Best matches under {row.name}")
-    return [match for own in matches for match in own]
+    chosen.index.choose_scales(queries, chosen.scalings)
+    asked = [image.key for image in chosen.index.images(queries)], indexed.fingerprint
+    answers = chosen.answer(asked, ("locate", "embed", "search"), lambda model: model.locate(queries, tiles))
+    located = []
+    for query, own, location in zip(queries, metadata, starmap(Location, answers), strict=True):
+        position, truth = np.array(location[:2], float), own.ground_position
+        error = float(metres_between(position, np.array(truth))) if truth and location.latitude is not None else None
+        footprint = [(latitude, longitude) for latitude, longitude in location.footprint]
+        located.append(LocatedPhoto(query.id, *location[:5], error, footprint))
+    if to:
+        write_locations(located, indexed.geo, to, f"{chosen.name} on {source.name}")
+    return located
 
 
-@running_methods()
-def _search(
-    record: Record,
-    store: Store,
-    index: ImageIndex,
-    queries: list[Sample],
-    gallery: list[Sample],
-    top: int,
-    device: str | None,
-    shortcut: Shortcut,
-) -> list[list[tuple[int, float]]]:
-    """For each query, the best positions in the gallery with their similarities."""
-    from geobench.engine.devices import choose_runtime
-    from geobench.pipeline.fitting import reload_run
-    from geobench.pipeline.hidden_inputs import HiddenInputs
-    from geobench.pipeline.model import FittedModel
+def _in_gallery(chosen: ChosenModel, files: list[Path], source: Path, top: int, to: Path | None) -> list[Match]:
+    queries = [Sample(str(file), chosen.views[0], "", file) for file in files]
+    gallery, index = _read_gallery(source, chosen.views[1]), chosen.index
+    positions = np.array([sample.coordinates for sample in gallery if sample.coordinates])
+    index.choose_scales([*queries, *gallery], chosen.scalings)
 
-    read = checkpoint_stamps(store.checkpoint_of(record))
-    recipe, checkpoint = reload_run(record, store, choose_runtime(device))
-    if {"embed", "search"}.isdisjoint(recipe.method_type.abilities):
-        raise GeobenchError(f"{recipe.name} is {recipe.method_type.described_as}. Locating needs a cross-view run.")
-    inputs, is_writable = HiddenInputs(recipe, store), os.access(store.root, os.W_OK) or not store.root.exists()
-    recipe, best = replace(recipe, revision=inputs.revision), [list[tuple[int, float]]() for _ in queries]
-    model = (
-        FittedModel.of(recipe, checkpoint, index, store.cache)
-        if inputs.is_known and is_writable
-        else FittedModel(recipe, checkpoint.weights, index)
-    )
-    with inputs.watching() if is_writable else nullcontext():
+    def search(model: Model) -> list[list[tuple[int, float]]]:
+        best = [list[tuple[int, float]]() for _ in queries]
         for rows, block in model.search(queries, gallery):
             for row, scores, columns in zip(rows, block, best_columns(block, top), strict=True):
                 best[row] = [*zip(columns.tolist(), scores[columns].tolist(), strict=True)]
-    if recipe.code.is_released:
-        shortcut.keep(best, read | {file.path: file.stamp for file in recipe.files_of("embed")})
-    return best
+        return best
+
+    images = index.images([*queries, *gallery])
+    best = chosen.answer(([image.key for image in images], len(queries), top), ("embed", "search"), search)
+    matches = [
+        [_match(query, rank, gallery[column], score, positions) for rank, (column, score) in enumerate(own, 1)]
+        for query, own in zip(queries, best, strict=True)
+    ]
+    if to:
+        _draw(matches, images, to, f"Best matches under {chosen.name}")
+    return [match for own in matches for match in own]
 
 
 def _read_gallery(source: Path, view: str) -> list[Sample]:
@@ -129,8 +136,7 @@ def _read_gallery(source: Path, view: str) -> list[Sample]:
         raise GeobenchError(f"The gallery {source} does not exist.")
     if source.name.lower().endswith(IMAGE_SUFFIXES) and source.is_file():
         raise GeobenchError(
-            f"The gallery {source} is one image. A map must be cut into tiles first: give their folder, or a table "
-            "of path, latitude and longitude."
+            f"The gallery {source} is one image. Pass a map as --map; a gallery is a map that has been cut into tiles."
         )
     if (listed := _listed_tiles(source)) is None:
         listed = [(file, "" if file.parent == source else file.parent.name, None) for file in images_below(source)]
@@ -141,6 +147,11 @@ def _read_gallery(source: Path, view: str) -> list[Sample]:
 
 
 def _listed_tiles(source: Path) -> list[tuple[Path, str, tuple[float, float] | None]] | None:
+    # pandas is slow to import.
+    from geobench.api.coordinates import take_positions
+    from geobench.api.manifests import IMAGES, PLACES, ImageFinder, take_views
+    from geobench.api.tables import Table, tables_in
+
     if not (tables := [source] if source.is_file() else tables_in(source, IMAGES)):
         return None
     if len(tables) > 1:
@@ -163,6 +174,8 @@ def _match(query: Sample, rank: int, found: Sample, similarity: float, positions
 
 
 def _draw(matches: Sequence[Sequence[Match]], images: Sequence[PerturbedSample], file: Path, title: str) -> None:
+    from geobench.engine import figures  # matplotlib is slow to import
+
     tiles, by_id = [], {image.sample.id: image for image in images}
     for own in matches[:MOST_DRAWN_PHOTOS]:
         tiles.append((own[0].photo, Path(own[0].photo).name))

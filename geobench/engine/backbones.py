@@ -36,8 +36,11 @@ class Backbone(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         """The last stage's features, in the model's own layout. `pooled` and `cells` read them."""
+        return self.model.forward_features(self.normalised(images))
+
+    def normalised(self, images: Tensor) -> Tensor:
         # Permuting NHWC gives the channels-last layout that convolutions run fastest on, without a copy.
-        return self.model.forward_features((images / 255).sub_(self.mean).div_(self.std).permute(0, 3, 1, 2))
+        return (images / 255).sub_(self.mean).div_(self.std).permute(0, 3, 1, 2)
 
     def pooled(self, features: Tensor | list[Tensor]) -> Tensor:
         """The feature that the model's own class layer reads: [B, C]."""
@@ -114,7 +117,12 @@ class Backbone(nn.Module):
 
 
 def load_backbone(
-    name: str, image_size: int, pretrained: bool, weights_file: Path | None = None, drop_path: float = 0
+    name: str,
+    image_size: int,
+    pretrained: bool,
+    weights_file: Path | None = None,
+    drop_path: float = 0,
+    any_size: bool = False,
 ) -> Backbone:
     """A timm model for `image_size`. Weights that cannot be had are an error, never a random start."""
-    return Backbone(create_model(name, image_size, pretrained, weights_file, drop_path), name, image_size)
+    return Backbone(create_model(name, image_size, pretrained, weights_file, drop_path, any_size), name, image_size)

@@ -158,7 +158,7 @@ def _opened(path: Path, bands: tuple[int, ...] | None) -> Iterator[tuple["Image.
             with (
                 open_raster(path, kind.raster_format, bands, mask_file(path))
                 if kind.raster_format
-                else _open_photo(path)
+                else open_photo(path)
             ) as image:
                 width, height = image.size
                 if width * height > MOST_PIXELS:
@@ -168,7 +168,7 @@ def _opened(path: Path, bands: tuple[int, ...] | None) -> Iterator[tuple["Image.
         raise GeobenchError(f"Cannot read the image {path}: {first_line(error)}. Replace or remove it.") from error
 
 
-def _open_photo(path: Path) -> Image.Image:
+def open_photo(path: Path) -> Image.Image:
     try:
         image = Image.open(path)
     except UnidentifiedImageError:

@@ -73,8 +73,11 @@ class PerturbedSample:
         if self.perturbation is None or self.perturbation.stage != stage:
             return image
         pixels = np.require(to_pixels(image), requirements="W")
-        rng = np.random.default_rng(int(hashlib.sha256(self.content.encode()).hexdigest()[:32], 16))
-        return Image.fromarray(self.perturbation.apply(pixels, rng))
+        return Image.fromarray(self.perturbation.apply(pixels, seeded_by(self.content)))
+
+
+def seeded_by(content: str) -> np.random.Generator:
+    return np.random.default_rng(int(hashlib.sha256(content.encode()).hexdigest()[:32], 16))
 
 
 def _resized(image: Image.Image, size: Size, resize: Resize) -> Image.Image:

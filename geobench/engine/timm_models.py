@@ -24,11 +24,13 @@ _RECOMPUTED = re.compile(
 )
 
 
-def create_model(name: str, image_size: int, pretrained: bool, weights_file: Path | None, drop_path: float) -> Any:
+def create_model(
+    name: str, image_size: int, pretrained: bool, weights_file: Path | None, drop_path: float, any_size: bool
+) -> Any:
     options: dict[str, Any] = {"num_classes": 0} | ({"drop_path_rate": drop_path} if drop_path else {})
     recipe = _recipe_of(name)
     if recipe.get("fixed_input_size"):
-        options["img_size"] = image_size
+        options |= {"img_size": image_size} | ({"dynamic_img_size": True} if any_size else {})
     build = partial(timm.create_model, name, **options)
     if not pretrained:
         return _untrained(build, name, image_size)
@@ -94,6 +96,8 @@ def _untrained(build: Callable[..., Any], name: str, image_size: int) -> Any:
     except Exception as error:
         if "drop_path_rate" in str(error):
             raise GeobenchError(f"{name} has no stochastic depth. Use --set drop_path=0.") from error
+        if "dynamic_img_size" in str(error):
+            raise GeobenchError(f"{name} takes only one size of input, and this method needs several.") from error
         raise size_refusal(name, image_size, error) from error
 
 

@@ -11,15 +11,16 @@ import numpy as np
 import safetensors.numpy
 from PIL import Image
 
-from geobench.api import Embeddings, GeobenchError, Method, Priors, Protocol, Sample, Training, Weights
+from geobench.api import Embeddings, GeobenchError, MapFile, Method, Priors, Protocol, Sample, Training, Weights
 from geobench.api.dataset import USUAL_VIEWS
 from geobench.api.errors import first_line
 from geobench.engine.decoding import verify
+from geobench.engine.files import unwatched
 from geobench.engine.images import ImageList, PerturbedSample
 from geobench.engine.progress import progress_bar
 from geobench.engine.ranking import to_unit_length
 from geobench.engine.threads import map_quick
-from geobench.pipeline.conditions import Condition, try_perturbation
+from geobench.pipeline.conditions import USUAL_PRIORS, Condition, try_perturbation
 from geobench.pipeline.data import (
     differences_from,
     open_dataset,
@@ -35,10 +36,9 @@ from geobench.pipeline.model import SearchedImageList, similarity_blocks
 from geobench.pipeline.settings import Recipe
 from geobench.registry import installed
 from geobench.results.checkpoints import weights_digest
-from geobench.tasks import Task
+from geobench.tasks import ImageSettings, Task
 
 _PLACES, _DRONES, _LABELS, _TESTED, _EXAMPLES = 8, 2, 3, 5, 10
-_PRIORS = {"height": 100.0, "heading": 0.0, "pitch": -90.0, "field_of_view": 60.0}
 
 
 class Finding(NamedTuple):
@@ -98,8 +98,22 @@ def answers_for(method: Method, images: Sequence[PerturbedSample], gallery: Sequ
     parts = [np.asarray(method.embed(ImageList(images)))] if type(method).embed is not Method.embed else []
     if "search" in type(method).abilities:
         parts.append(np.concatenate([*similarity_blocks(method, searched(images), searched(gallery or images))]))
-    _require(parts, "It has neither `embed`, `predict` nor `search`, so only its protocol can test it.")
+    if "locate" in type(method).abilities and not parts:
+        parts.append(_placements(method, images))
+    _require(parts, "It has none of `embed`, `predict`, `search` and `locate`, so only its protocol can test it.")
     return np.concatenate(parts, axis=-1)
+
+
+def _placements(method: Method, images: Sequence[PerturbedSample]) -> Any:
+    """On a generated map."""
+    from geobench.pipeline.indexed_map import IndexedMap, MethodsMap  # GDAL is slow to import
+
+    with tempfile.TemporaryDirectory() as folder, unwatched():
+        rows = [np.hstack([np.asarray(_Pattern(100 + 4 * row + n, 0)(None)) for n in range(4)]) for row in range(4)]
+        Image.fromarray(np.vstack(rows)).save(path := Path(folder, "map.tif"))
+        file = MapFile(path, "EPSG:32633", (1, 0, 500_000, 0, -1, 5_000_000))
+        placed = method.locate(ImageList(images), MethodsMap(IndexedMap([file], ImageSettings(), None, False), None))
+        return np.array([(own.x, own.y, own.heading or 0, own.confidence) if own else (0, 0, 0, 0) for own in placed])
 
 
 class MethodChecks:
@@ -107,7 +121,7 @@ class MethodChecks:
         self._recipe = recipe
         self._predicts = "predict" in recipe.method_type.abilities
         self._views = ("photo", "photo") if self._predicts else ("drone", "satellite")
-        self._tested = generated_images([(self._views[n % 2], _PRIORS) for n in range(_TESTED)])
+        self._tested = generated_images([(self._views[n % 2], USUAL_PRIORS) for n in range(_TESTED)])
         self._gallery = generated_images([(self._views[1], {})] * 2 * _PLACES)
 
     def run(self) -> list[Finding]:
@@ -122,7 +136,7 @@ class MethodChecks:
             samples.append(
                 Sample(str(row), self._views[not view], str(place), render=_Pattern(place, view), labels=names)
             )
-        images = ImageList([PerturbedSample(sample, priors=_PRIORS) for sample in samples])
+        images = ImageList([PerturbedSample(sample, priors=USUAL_PRIORS) for sample in samples])
         with tempfile.TemporaryDirectory() as folder:
             method.fit(Training(samples, images, Path(folder), labels[: len(samples) * self._predicts]))
         return method, {name: np.array(array, order="C") for name, array in method.save().items()}
@@ -177,7 +191,7 @@ def check_perturbation(condition: Condition, on_any_task: bool) -> list[Finding]
             declared = getattr(perturbation, name)
             _require(isinstance(declared, tuple | list) and declared, f"`{name}` must be a tuple of names.")
         _require(set(perturbation.roles) <= {"query", "gallery", "training"}, "The roles are query and gallery.")
-        _require(perturbation.stage in ("native", "resized", "labels"), "The stage is native or resized.")
+        _require(perturbation.stage in ("native", "resized", "labels", "priors"), "The stage is native or resized.")
 
     def shapes() -> None:
         given, result = try_perturbation(perturbation, 0)
@@ -213,7 +227,12 @@ def check_data(task: Task, folder: Path | None, validation: bool, conditions: Se
     yield _finding("every file is readable", unreadable.values(), "unreadable")
     index = ImageIndex(settings=task.images)
     scale_as_a_whole(dataset, index, [sample for sample in listed if sample.path not in unreadable])
-    if not unreadable:
+    for name, split in splits.items():
+        if split.map:
+            geo = index.map(split.map).geo
+            area = sum(sheet.size[0] * sheet.size[1] for sheet in geo.sheets) / 1e6
+            yield Finding("the map", "pass", f"{name}: {len(split.map):,} files, around {area:.3g} km²")
+    if not unreadable and not any(split.map for split in splits.values()):
         index.require_settings_apply(listed)
     readable = {name: index.fingerprint([s for s in own if s.path not in unreadable]) for name, own in parts.items()}
     if task.release:

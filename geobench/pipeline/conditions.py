@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from geobench.api import GeobenchError, LabelNoise, Perturbation, Role, Sample, Split
+from geobench.api import GeobenchError, LabelNoise, Perturbation, PriorError, Role, Sample, Split
 from geobench.api.config import as_typed, parse_settings, split_commas
 from geobench.api.errors import unknown_name
 from geobench.identity import StateWriter, code_of, digest, library_versions, public_settings
@@ -15,6 +15,7 @@ from geobench.registry import installed, registered_name
 from geobench.results.record import CLEAN, ConditionInfo
 
 ConditionName = str | type[Perturbation] | Perturbation
+USUAL_PRIORS = {"height": 100.0, "heading": 0.0, "pitch": -90.0, "field_of_view": 60.0}
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,8 @@ class Condition:
 
     def touches(self, sample: Sample, role: Role) -> bool:
         change = self.perturbation
+        if isinstance(change, PriorError) and not sample.priors.keys() >= set(change.changes):
+            return False
         return change is not None and role in change.roles and sample.view in change.views
 
     def applies_to(self, split: Split) -> bool:
@@ -53,6 +56,9 @@ class Condition:
 
     def touches_nothing(self, views: Iterable[str]) -> GeobenchError:
         assert self.perturbation is not None
+        if isinstance(self.perturbation, PriorError):
+            needed = " and ".join(self.perturbation.changes)
+            return GeobenchError(f"{self.name} changes nothing, since this task tells methods no query's {needed}.")
         own, roles = ", ".join(self.perturbation.views), ", ".join(self.perturbation.roles)
         return GeobenchError(
             f"{self.name} touches no image of this task. It changes the views {own} in the roles {roles}, "
@@ -81,6 +87,10 @@ def try_perturbation(perturbation: Perturbation, seed: int) -> tuple[np.ndarray,
     if isinstance(perturbation, LabelNoise):
         labels = generator.rand(200, 5) < 0.4
         return labels, np.asarray(perturbation.corrupt(labels.copy(), rng))
+    if isinstance(perturbation, PriorError):
+        priors = dict.fromkeys(perturbation.changes, 1.0) | USUAL_PRIORS
+        altered = perturbation.alter(dict(priors), rng)
+        return np.array([*priors.values()]), np.array([altered.get(name, 0) for name in priors], float)
     image = generator.randint(256, size=(20, 24, 3)).astype(np.uint8).repeat(4, axis=0).repeat(4, axis=1)
     return image, np.asarray(perturbation.apply(image.copy(), rng))
 

@@ -29,13 +29,14 @@ class FingerprintedSplit:
     split: Split
     queries: FingerprintedSamples
     gallery: FingerprintedSamples
+    map_fingerprint: str = ""
 
     @cached_property
     def fingerprint(self) -> str:
         relevance = {query: {name: float(g) for name, g in own.items()} for query, own in self.split.relevance.items()}
         ignored = {query: sorted(own) for query, own in self.split.ignored.items()}
         answers = [relevance, ignored] if relevance or ignored else []
-        return digest(self.queries.fingerprint, self.gallery.fingerprint, *answers)
+        return digest(self.queries.fingerprint, self.map_fingerprint or self.gallery.fingerprint, *answers)
 
     @property
     def key(self) -> str:
@@ -49,7 +50,7 @@ class FingerprintedSplit:
             queries=queries,
             gallery=len(gallery),
             distractors=int(distractor_mask(self.split.answers(), len(gallery)).sum()) if gallery else 0,
-            views=(asked.view, gallery[0].view if gallery else ""),
+            views=(asked.view, gallery[0].view if gallery else "satellite" * bool(self.split.map)),
         )
 
 
@@ -67,7 +68,8 @@ class TaskData:
         tested = [sample for samples in parts.values() for sample in samples]
         scale_as_a_whole(self.dataset, index, tested)
         index.inspect(extra)
-        index.require_settings_apply(tested)
+        if not any(split.map for split in splits.values()):
+            index.require_settings_apply(tested)
         self.splits = {name: self._fingerprinted(name, split, extra) for name, split in splits.items()}
         if extra and not any(s.view == extra[0].view for split in splits.values() for s in split.gallery[:1]):
             raise GeobenchError(f"{task.name} has no gallery of {extra[0].view} images for --distractors to join.")
@@ -87,7 +89,10 @@ class TaskData:
     def _fingerprinted(self, name: str, split: Split, extra: list[Sample]) -> FingerprintedSplit:
         gallery = self._part(f"{name}_gallery", split.gallery, _new_distractors(split.gallery, extra, self.index.facts))
         return FingerprintedSplit(
-            replace(split, gallery=gallery.samples), self._part(f"{name}_queries", split.queries), gallery
+            replace(split, gallery=gallery.samples),
+            self._part(f"{name}_queries", split.queries),
+            gallery,
+            self.index.map(split.map).fingerprint if split.map else "",
         )
 
     @cached_property

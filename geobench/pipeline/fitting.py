@@ -3,10 +3,11 @@
 import logging
 import tempfile
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from geobench.api import (
     Calibration,
@@ -310,14 +311,16 @@ def open_checkpoint(path: Path, method: str) -> Checkpoint:
     raise GeobenchError(problem)
 
 
-def reload_run(record: Record, store: Store, runtime: Runtime) -> tuple[Recipe, Checkpoint]:
+def reload_run(
+    record: Record, store: Store, runtime: Runtime, overrides: Mapping[str, Any] = {}
+) -> tuple[Recipe, Checkpoint]:
     """The recipe and the weights of a finished run."""
     sources, checkpoint = store.sources(record), open_checkpoint(store.checkpoint_of(record), record.method.name)
     if checkpoint.metadata.digest != record.weights.digest:
         raise GeobenchError(f"{checkpoint.path} no longer holds the weights of run {record.id}.")
     kind = installed().find("method", record.method.name).load(Method).config_type()
     free = record.method.config.keys() & kind.model_fields.keys() - kind.only_for("fit")
-    settings = {key: sources.settings.get(key, record.method.config[key]) for key in free}
+    settings = {key: sources.settings.get(key, record.method.config[key]) for key in free} | dict(overrides)
     recipe = lay_settings(
         record.method.name, replace(runtime, seed=record.seed), None, settings, None, checkpoint.metadata
     )

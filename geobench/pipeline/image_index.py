@@ -6,19 +6,22 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from geobench.api import GeobenchError, Role, Sample
+from geobench.api import GeobenchError, MapFile, PriorError, Priors, Role, Sample
 from geobench.api.errors import warn_once
 from geobench.engine.decoding import AS_STORED, Reading
 from geobench.engine.files import SourceFile
-from geobench.engine.images import PerturbedSample
+from geobench.engine.images import PerturbedSample, seeded_by
 from geobench.engine.pixel_range import Levels, Range, is_nearly_black, nominal_range
 from geobench.identity import StateWriter, digest
 from geobench.pipeline.conditions import CLEAN_CONDITION, Condition
 from geobench.results.cache import FileFacts, inspect_files
 from geobench.results.record import Scaling
 from geobench.tasks import ImageSettings
+
+if TYPE_CHECKING:
+    from geobench.pipeline.indexed_map import IndexedMap
 
 log = logging.getLogger(__name__)
 
@@ -58,6 +61,7 @@ class ImageIndex:
         self._first_drawn: dict[str, str] = {}
         self._scales: dict[tuple[str, str], Range] = {}
         """By view and sample type."""
+        self._maps: dict[tuple[MapFile, ...], IndexedMap] = {}
         self.facts: dict[Path, FileFacts] = {}
 
     def inspect(self, samples: Iterable[Sample]) -> None:
@@ -117,6 +121,16 @@ class ImageIndex:
                 kind = "a TIFF or JPEG 2000 file" if name == "bands" else "deeper than 8 bits"
                 raise GeobenchError(f"task.{name} changes nothing, since no {f'{unmet[0]} image'.strip()} is {kind}.")
 
+    def allowed_priors(self, sample: Sample) -> Priors:
+        return {name: sample.priors[name] for name in self._priors if name in sample.priors}
+
+    def map(self, files: Sequence[MapFile]) -> "IndexedMap":
+        from geobench.pipeline.indexed_map import IndexedMap  # GDAL is slow to import
+
+        if (key := tuple(files)) not in self._maps:
+            self._maps[key] = IndexedMap(files, self.settings, self._database, self._remember)
+        return self._maps[key]
+
     def _reading(self, sample: Sample) -> Reading:
         if not sample.path or not (header := self.facts[sample.path].header).bands:
             return AS_STORED
@@ -151,7 +165,10 @@ class ImageIndex:
                 drawing_code.append(digest(code, self._write(drawing))[:8])
                 self._first_drawn.setdefault(code, drawing_code[-1])
         facts = [(s.id, s.view, s.place, s.coordinates, *s.labels, *sorted(s.priors.items())) for s in samples]
-        return FingerprintedSamples(samples, contents, " ".join(sorted(drawing_code)), digest(facts, contents))
+        headings = [[s.heading for s in samples]] * any(s.heading is not None for s in samples)
+        return FingerprintedSamples(
+            samples, contents, " ".join(sorted(drawing_code)), digest(facts, contents, *headings)
+        )
 
     def images(
         self, samples: Sequence[Sample], condition: Condition = CLEAN_CONDITION, role: Role = "query"
@@ -161,7 +178,9 @@ class ImageIndex:
         for sample in samples:
             applied = condition if condition.touches(sample, role) else CLEAN_CONDITION
             content, drawn = self._content(sample), self._drawn(sample)
-            priors = {name: sample.priors[name] for name in self._priors if name in sample.priors}
+            priors = self.allowed_priors(sample)
+            if isinstance(applied.perturbation, PriorError):
+                priors = applied.perturbation.alter(priors, seeded_by(content))
             shown = (
                 f"{content}\n{self._first_drawn.get(drawn.code, drawn.code)}\n{applied.key}\n{sample.view}\n{priors}"
             )

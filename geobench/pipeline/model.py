@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -18,7 +18,11 @@ from geobench.api import (
     Features,
     GeobenchError,
     LabelScores,
+    Location,
+    MapFile,
     Method,
+    Placement,
+    Priors,
     Role,
     Runtime,
     Sample,
@@ -28,6 +32,7 @@ from geobench.api import (
 from geobench.api.dataset import Indices
 from geobench.api.method import LONGEST_EMBEDDING
 from geobench.engine import distributed
+from geobench.engine.camera import footprint_metres
 from geobench.engine.devices import hardware_name
 from geobench.engine.files import unchanged
 from geobench.engine.images import ImageList, PerturbedSample
@@ -41,6 +46,9 @@ from geobench.pipeline.settings import Recipe
 from geobench.results.cache import clear_stage, load_cached, save_arrays, save_shard, shards_holding
 from geobench.results.checkpoints import Checkpoint
 from geobench.results.record import CLEAN, Throughput
+
+if TYPE_CHECKING:
+    from geobench.pipeline.indexed_map import IndexedMap, MapTile
 
 # An interruption loses at most one shard. Each shard restarts the decoding pipeline, which a GPU would feel.
 _CPU_SHARD, _GPU_SHARD, _FEATURE_SHARD = 512, 4096, 128
@@ -199,6 +207,44 @@ class FittedModel:
         _, firsts, positions = np.unique([image.key for image in images], return_index=True, return_inverse=True)
         distinct = [images[first] for first in firsts]
         return SearchedImageList(distinct, lambda: self._comparable(distinct), self._features), positions
+
+    def priors(self, sample: Sample) -> Priors:
+        return self._index.allowed_priors(sample)
+
+    def locate(self, queries: Sequence[Sample], map: Sequence[MapFile], priors: bool = True) -> list[Location]:
+        from geobench.pipeline.indexed_map import MethodsMap  # GDAL is slow to import
+
+        indexed, queries = self._index.map(map), queries if priors else [replace(query, priors={}) for query in queries]
+        if "locate" not in self.abilities:
+            with unchanged(indexed.files):
+                return [indexed.geo.location(placed) for placed in self._best_tiles(queries, indexed)]
+        # In the order of their keys, since neighbours in a flight are neighbours on the ground.
+        photos, positions = self._shuffled(queries, "query")
+        folder, locations = self._folder and self._folder.parent.with_name("maps") / self._folder.name, []
+        with (
+            unchanged([*indexed.files, *self._recipe.files_of("embed")]),
+            self._stopwatch.timing("embed"),
+            progress_bar(self.title, len(photos), "photo") as bar,
+        ):
+            for placed in self.method.locate(photos, MethodsMap(indexed, folder)):
+                locations.append(indexed.geo.location(placed))
+                bar.update()
+        if len(locations) != len(photos):
+            raise GeobenchError(f"{self._recipe.name} gave {len(locations):,} placements for {len(photos):,} photos.")
+        return [locations[position] for position in positions]
+
+    def _best_tiles(self, queries: Sequence[Sample], indexed: "IndexedMap") -> list[Placement]:
+        """Tiles are as large as a photo's footprint, to the nearest factor of root two, where its priors give that."""
+        by_size, placed = defaultdict(list), {}
+        for number, image in enumerate(self._index.images(queries, self.condition)):
+            metres = footprint_metres(image.shape(), image.priors) if image.priors else None
+            by_size[metres and 2 ** (round(2 * np.log2(max(metres, 16))) / 2)].append(number)
+        for metres, numbers in by_size.items():
+            tiles = indexed.tiles(metres)
+            for rows, scores in self.search([queries[number] for number in numbers], tiles):
+                for row, own in zip(rows, scores, strict=True):
+                    placed[numbers[row]] = cast("MapTile", tiles[own.argmax()].render).placement(float(own.max()))
+        return [placed[number] for number in range(len(queries))]
 
     def throughput(self) -> Throughput | None:
         """The largest measurement so far with this cache, since this run may have found everything in it."""

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from tabulate import tabulate
 
-from geobench.api import GeobenchError, Method
+from geobench.api import GeobenchError, Method, PriorError
 from geobench.api.config import as_typed
 from geobench.engine.devices import hardware_name
 from geobench.identity import digest
@@ -118,7 +118,10 @@ class Plan:
     def data(self) -> TaskData:
         data = self._listed or TaskData(self.task, self.sources, self.validation, self.store.file_index, not self._dry)
         for condition in self.conditions[1:]:
-            if not condition.label_noise and not any(condition.applies_to(own.split) for own in data.splits.values()):
+            touches = any(condition.applies_to(own.split) for own in data.splits.values())
+            change = condition.perturbation
+            is_allowed = not isinstance(change, PriorError) or set(change.changes) <= set(self.task.priors)
+            if not condition.label_noise and not (touches and is_allowed):
                 raise condition.touches_nothing({sample.view for part in data.tested for sample in part.samples})
         if self.given and (known := self.given.metadata.labels) and set(known) != set(data.labels):
             raise GeobenchError(f"The checkpoint knows the labels {known}, but the task has {data.labels}.")

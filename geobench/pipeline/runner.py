@@ -82,7 +82,7 @@ def _compute(plan: Plan, stopwatch: Stopwatch) -> RunResults:
         checkpoint = results.checkpoint if name == CLEAN else fitted(name)
         model = FittedModel.of(plan.recipe, checkpoint, plan.data.index, plan.store.cache, features, stopwatch)
         with plan.store.lock(key := model_key(plan.recipe, checkpoint.metadata.digest)), stopwatch.timing("score"):
-            for stage in ("descriptors", "outcomes") if force else ():
+            for stage in ("descriptors", "maps", "outcomes") if force else ():
                 clear_stage(plan.store.cache, stage, key)
             for condition, own in groupby(plan.evaluations(name), key=lambda evaluation: evaluation[2]):
                 for title, split, _ in own:

@@ -49,7 +49,7 @@ class Recipe:
 
     @cached_property
     def code(self) -> Code:
-        return code_of(self.method_type, "geobench.engine.images")
+        return code_of(self.method_type, "geobench.engine.images", "geobench.engine.maps")
 
     @property
     def plugin(self) -> str:

@@ -5,7 +5,7 @@ import logging
 import re
 import sqlite3
 import time
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from functools import cache
 from pathlib import Path
@@ -43,6 +43,7 @@ STAGES = {
     "descriptors": Stage(
         "descriptors and label scores", rf"{_KEY}/((clean|{_KEY})/{_SHARD}|throughput\.npz|{PARTIAL})"
     ),
+    "maps": Stage("the methods' indexes of maps", rf"{_KEY}/({_KEY}\.npz|{PARTIAL})"),
     "outcomes": Stage("scored splits", rf"{_KEY}/({_KEY}\.npz|{PARTIAL})"),
     "shortcuts": Stage("the answers of repeated commands", rf"{_KEY}\.json|{PARTIAL}"),
     "training": Stage("the state of unfinished training", f"{_KEY}/.+"),
@@ -113,21 +114,33 @@ def inspect_files(
     bands: Mapping[Path, tuple[int, ...] | None], index: Path | None = None, remember: bool = True
 ) -> dict[Path, FileFacts]:
     """The facts of each image file, given its chosen bands. The database `index` keeps those of unchanged files."""
-    settled_before = time.time_ns() - _SETTLED_NANOSECONDS
-    stamps = {path: Stamp.of(path) for path in bands}
     masks = {path: [SourceFile.of(mask)] for path in bands if (mask := mask_file(path))}
-    keys = {path: "{}:{}:{}:{}:{}:{}".format(*stamp, bands[path], ascii(str(path))) for path, stamp in stamps.items()}
-    keys |= {path: keys[path] + mask.digest for path, (mask,) in masks.items()}
+    readings = {path: str(own) for path, own in bands.items()} | {
+        p: f"{bands[p]} {m.digest}" for p, (m,) in masks.items()
+    }
+    found = _remembered(readings, lambda path: json.dumps(read_header(path, bands[path])), index, remember)
+    parse = cache(_parse_header)  # most files of a dataset share one
+    return {source.path: FileFacts(source, parse(header), masks.get(source.path, ())) for source, header in found}
+
+
+def identify_files(paths: Sequence[Path], index: Path | None = None, remember: bool = True) -> list[SourceFile]:
+    """Of files that are not read as one image."""
+    return [source for source, _ in _remembered(dict.fromkeys(paths, "bytes"), lambda _: "", index, remember)]
+
+
+def _remembered(
+    readings: Mapping[Path, str], describe: Callable[[Path], str], index: Path | None, remember: bool
+) -> list[tuple[SourceFile, str]]:
+    settled_before = time.time_ns() - _SETTLED_NANOSECONDS
+    stamps = {path: Stamp.of(path) for path in readings}
+    keys = {
+        path: "{}:{}:{}:{}:{}:{}".format(*stamp, readings[path], ascii(str(path))) for path, stamp in stamps.items()
+    }
     known = _recall(index) if index and index.exists() else {}
     rows = {path: known[key] for path, key in keys.items() if key in known}
     new = [path for path in keys if path not in rows]
-
-    def inspect(path: Path) -> tuple[str, str]:
-        header = read_header(path, bands[path])
-        return file_digest(path), json.dumps(header)
-
     with progress_bar("Reading files", len(new), "file") as bar:
-        for path, row in zip(new, map_quick(inspect, new), strict=True):
+        for path, row in zip(new, map_quick(lambda own: (describe(own), file_digest(own))[::-1], new), strict=True):
             rows[path] = row
             bar.update()
     settled = [path for path in new if max(stamps[path].modified, stamps[path].changed) < settled_before]
@@ -138,11 +151,7 @@ def inspect_files(
             database.executemany(
                 "INSERT OR REPLACE INTO images VALUES (?, ?, ?)", ((keys[p], *rows[p]) for p in settled)
             )
-    parse = cache(_parse_header)  # most files of a dataset share one
-    return {
-        path: FileFacts(SourceFile(path, stamps[path], content), parse(header), masks.get(path, ()))
-        for path, (content, header) in rows.items()
-    }
+    return [(SourceFile(path, stamp, rows[path][0]), rows[path][1]) for path, stamp in stamps.items()]
 
 
 def _parse_header(text: str) -> Header:

@@ -8,10 +8,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import geobench
 from geobench.engine.files import Stamp, write_text
 from geobench.engine.threads import CORES
-from geobench.identity import digest, library_versions, released_folders
+from geobench.identity import IMPORTED_AT, digest, library_versions, released_folders
 from geobench.results.store import Store
 
 _CHOOSE_DEVICES = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "OMP_NUM_THREADS")
@@ -26,7 +25,7 @@ class Shortcut:
         machine = platform.node(), CORES, Path("/dev/nvidiactl").exists(), [*map(os.environ.get, _CHOOSE_DEVICES)]
         self._path: Path | None = None
         # A file that was edited since the import may not be the code that runs.
-        if "RANK" not in os.environ and all(stamp.changed < geobench.IMPORTED_AT for stamp in stamps):
+        if "RANK" not in os.environ and all(stamp.changed < IMPORTED_AT for stamp in stamps):
             with suppress(TypeError, ValueError):  # a setting that is no plain value
                 asked = json.dumps(request, default=os.fspath)
                 key = digest(asked, str(Path.cwd()), machine, stamps, library_versions())[:16]

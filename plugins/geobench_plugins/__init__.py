@@ -19,6 +19,12 @@ def register_methods(register: Register) -> None:
         ("camp", "pretrained:EvaluationOnly", "CAMP's released weights; evaluation only, with --checkpoint"),
     ):
         register(name, f"geobench_plugins.crossview.{target}", summary)
+    register(
+        "aligned",
+        "geobench_plugins.aligned.method:Aligned",
+        "Feature maps under turn, zoom and shift; finds photos on maps",
+    )
+    register("sift", "geobench_plugins.sift:Sift", "SIFT keypoints with RANSAC, on maps")
     for name, target, summary in (
         ("dmcmf", "dmcmf.method:Dmcmf", "Classifier: hashed graphlets of salient patches, with label refinement"),
         ("prior", "baselines:Prior", "Classifier: each label's frequency"),
@@ -37,6 +43,7 @@ def register_protocols(register: Register) -> None:
     for name, target, summary in (
         ("retrieval", "retrieval:Retrieval", "Rank a gallery for each query, as University-1652's scorer does"),
         ("multi_query", "retrieval:MultiQuery", "Retrieval in which all queries of a place are one"),
+        ("localization", "localization:Localization", "Place each photo on a map, and measure the error in metres"),
         ("multilabel", "multilabel:MultiLabel", "Score each label of each photo"),
     ):
         register(name, f"geobench_plugins.protocols.{target}", summary)

@@ -8,12 +8,14 @@ from geobench.api import Register, RegisterTask, hookimpl
 @hookimpl
 def register_datasets(register: Register) -> None:
     register("denseuav", "geobench_tasks.denseuav:DenseUav", "DenseUAV as downloaded")
+    register("flight", "geobench_tasks.flight:Flight", "A georeferenced map with geotagged photos")
     register("landscapes", "geobench_tasks.landscapes:Landscapes", "Synthetic landscapes, drawn on demand")
     register("large-photos", "geobench_tasks.large_photos:LargePhotos", "Very large photos composed from UC Merced")
     register("photos", "geobench_tasks.photos:Photos", "A folder of photos with a table of labels")
     register("places", "geobench_tasks.places:Places", "Drone and satellite images in place folders or a manifest")
     register("ucmerced", "geobench_tasks.ucmerced:UcMerced", "UC Merced as downloaded, with its 17 labels")
     register("naip", "geobench_tasks.naip:Naip", "Multi-year NAIP tiles of eight Californian cities")
+    register("naip-map", "geobench_tasks.naip_map:NaipMap", "Those tiles as a map, with off-centre photos")
     register("sues200", "geobench_tasks.sues200:Sues200", "SUES-200 as downloaded, or split into folders")
     register("town", "geobench_tasks.town:Town", "A synthetic town, drawn on demand")
     register("university1652", "geobench_tasks.university1652:University1652", "University-1652 as downloaded")

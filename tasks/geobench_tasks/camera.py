@@ -12,7 +12,7 @@ Points = NDArray[np.float64]
 
 @dataclass(frozen=True)
 class Camera:
-    """Angles are in degrees. PerturbedSample coordinates run from 0 to 1, right and down."""
+    """Angles are in degrees. Picture coordinates run from 0 to 1, right and down."""
 
     heading: float
     """Clockwise from north."""

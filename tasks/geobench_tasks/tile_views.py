@@ -1,5 +1,6 @@
 """The two views of a flat tile."""
 
+import math
 import random
 from dataclasses import dataclass, replace
 
@@ -12,6 +13,8 @@ TILTS = (10, 35)
 FIELD_OF_VIEW = 30
 HEIGHTS = (0.85, 1.0)
 """As a share of the greatest height at which the whole picture lies on the tile."""
+STEEPEST, SHARES_OF_TILE = 30, (1 / 3, 0.52)
+"""Of an off-centre view, which is 51 to 80 m across on a NAIP tile."""
 
 
 @dataclass(frozen=True)
@@ -39,9 +42,31 @@ class TiltedView:
         return replace(camera, distance=rng.uniform(*HEIGHTS) / np.abs(camera.footprint()).max())
 
     def __call__(self, source: Image.Image | None) -> Image.Image:
-        assert source is not None
-        width, height = source.size
-        ground_to_tile = np.array([[width / 2, 0, width / 2], [0, height / 2, height / 2], [0, 0, 1]])
-        to_tile = ground_to_tile @ self.camera().picture_to_ground() @ np.diag([1 / width, 1 / height, 1])
-        coefficients = (to_tile / to_tile[2, 2]).ravel()[:8].tolist()
-        return source.transform(source.size, Image.Transform.PERSPECTIVE, coefficients, Image.Resampling.BILINEAR)
+        return _photograph(source, self.camera(), (0, 0))
+
+
+@dataclass(frozen=True)
+class OffCentreView:
+    """Like a `TiltedView`, but of a smaller patch anywhere on the tile."""
+
+    seed: str
+
+    def shot(self) -> tuple[Camera, tuple[float, float]]:
+        """The camera, and the point that it looks at. The ground runs from -1 to 1 across the tile."""
+        rng = random.Random(self.seed)
+        heading, tilt, across = rng.uniform(0, 360), rng.uniform(0, STEEPEST), 2 * rng.uniform(*SHARES_OF_TILE)
+        camera = Camera(heading, tilt, across / 2 / math.tan(math.radians(FIELD_OF_VIEW / 2)), FIELD_OF_VIEW)
+        x, y = (rng.uniform(-1 - own.min(), 1 - own.max()) for own in camera.footprint().T)
+        return camera, (x, y)
+
+    def __call__(self, source: Image.Image | None) -> Image.Image:
+        return _photograph(source, *self.shot())
+
+
+def _photograph(tile: Image.Image | None, camera: Camera, target: tuple[float, float]) -> Image.Image:
+    assert tile is not None
+    (width, height), (x, y) = tile.size, target
+    ground_to_tile = np.array([[width / 2, 0, width / 2 * (1 + x)], [0, height / 2, height / 2 * (1 + y)], [0, 0, 1]])
+    to_tile = ground_to_tile @ camera.picture_to_ground() @ np.diag([1 / width, 1 / height, 1])
+    coefficients = (to_tile / to_tile[2, 2]).ravel()[:8].tolist()
+    return tile.transform(tile.size, Image.Transform.PERSPECTIVE, coefficients, Image.Resampling.BILINEAR)

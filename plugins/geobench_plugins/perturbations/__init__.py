@@ -22,6 +22,8 @@ def register_perturbations(register: Register) -> None:
         register(name, f"{__name__}.degradations:{target}", summary)
     for name in _WEATHERS:
         register(name, f"{__name__}.weather:{name.title().replace('-', '')}", "WX-like weather, in the gallery too")
+    register("wrong-height", f"{__name__}.wrong_priors:WrongHeight", "Tells the method another height")
+    register("wrong-yaw", f"{__name__}.wrong_priors:WrongYaw", "Tells the method another heading")
     register("swap-labels", f"{__name__}.label_noise:SwapLabels", "Gives training photos another photo's labels")
     register("missing-labels", f"{__name__}.label_noise:MissingLabels", "Leaves out training labels that apply")
     register("flip-labels", f"{__name__}.label_noise:FlipLabels", "Flips training labels at random")
@@ -34,6 +36,8 @@ def register_suites(register: RegisterSuite) -> None:
     register("wx-like", _WEATHERS, "The nine weathers of University-1652-WX, with other pixels")
     register("general", _general(0, 1, 2), "Rotation, scale, occlusion, blur, noise, JPEG and low resolution, thrice")
     register("general-medium", _general(1), "The middle severity of each of those")
+    wrong = ["wrong-height:factor=1.25", "wrong-height:factor=2", "wrong-yaw:degrees=30", "wrong-yaw:degrees=180"]
+    register("wrong-priors", wrong, "A small and a large error in the height, and in the heading")
     register("dmcmf-noise", ["swap-labels:rate=0.113"], "The DMCMF paper's 11.3% of mislabelled photos")
     register("label-noise", ["swap-labels:rate=0.113", "swap-labels:rate=0.3"], "11.3% and 30% of mislabelled photos")
 

@@ -1,0 +1,1 @@
+"""`aligned`: compares feature maps under a search over turn, zoom and shift."""
