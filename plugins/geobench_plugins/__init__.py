@@ -44,6 +44,7 @@ def register_protocols(register: Register) -> None:
         ("retrieval", "retrieval:Retrieval", "Rank a gallery for each query, as University-1652's scorer does"),
         ("multi_query", "retrieval:MultiQuery", "Retrieval in which all queries of a place are one"),
         ("localization", "localization:Localization", "Place each photo on a map, and measure the error in metres"),
+        ("game4loc", "game4loc:Game4Loc", "Retrieval among overlapping tiles, with distances, as on GTA-UAV"),
         ("multilabel", "multilabel:MultiLabel", "Score each label of each photo"),
     ):
         register(name, f"geobench_plugins.protocols.{target}", summary)

@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -36,6 +36,9 @@ _SDM_SCALE = 5000
 _OFFICIAL = {f"recall_at_{k}": f"R@{k}" for k in (1, 5, 10)} | {"recall_at_top1pct": "R@top1%", "ap": "AP"}
 _STARRED = "* With distractors dropped from the gallery, as the Sample4Geo family publishes. Not the official protocol."
 _FIGURES = "geobench_plugins.protocols.figures"
+
+AveragePrecision = Callable[[NDArray[Any]], NDArray[np.float64]]
+"""Of matches at the given ascending 1-based ranks (last axis)."""
 
 
 class Retrieval(Protocol):
@@ -105,6 +108,14 @@ class MultiQuery(Retrieval):
 
 
 def rank_gallery(blocks: Iterable[tuple[Indices, Similarities]], split: Split) -> Outcomes:
+    """The ranks and the official AP and, if the queries have coordinates, DenseUAV's distances."""
+    outcomes = rank_answers(blocks, split, trapezoidal_ap)
+    if all(query.coordinates for query in split.queries):
+        outcomes |= _distances(split, outcomes["top"])
+    return outcomes
+
+
+def rank_answers(blocks: Iterable[tuple[Indices, Similarities]], split: Split, ap_of: AveragePrecision) -> Outcomes:
     """Where each query's right answers rank, with and without distractors."""
     answers, count = split.answers(), len(split.queries)
     if not any(len(own.right) for own in answers):
@@ -123,18 +134,19 @@ def rank_gallery(blocks: Iterable[tuple[Indices, Similarities]], split: Split) -
         for own_scores, row in zip(scores, rows, strict=True) if split.ignored else ():
             own_scores[answers[row].ignored] = -np.inf
         outcomes["top"][rows] = best_columns(scores, TOP, last_in_ties=right)
-        outcomes["rank"][rows], outcomes["ap"][rows] = rank_matches(scores, right)
+        outcomes["rank"][rows], outcomes["ap"][rows] = rank_matches(scores, right, ap_of)
         np.copyto(scores, -np.inf, where=distractors)
-        outcomes["rank" + NO_DISTRACTORS][rows], outcomes["ap" + NO_DISTRACTORS][rows] = rank_matches(scores, right)
+        without = rank_matches(scores, right, ap_of)
+        outcomes["rank" + NO_DISTRACTORS][rows], outcomes["ap" + NO_DISTRACTORS][rows] = without
     if any(own.grades for own in answers):
         outcomes["ndcg"] = np.array([*map(_ndcg, outcomes["top"], answers)])
-    if all(query.coordinates for query in split.queries):
-        outcomes |= _distances(split, answers, outcomes["top"])
     return outcomes
 
 
-def rank_matches(scores: Similarities, matches: list[Indices]) -> tuple[Indices, NDArray[np.float64]]:
-    """Each row's rank of its first match (0 without one) and its trapezoidal AP, by counting rivals and not sorting.
+def rank_matches(
+    scores: Similarities, matches: list[Indices], ap_of: AveragePrecision
+) -> tuple[Indices, NDArray[np.float64]]:
+    """Each row's rank of its first match (0 without one) and its AP, by counting rivals and not sorting.
 
     `matches[i]` are the columns that are right for row i. A rival that ties with a match ranks above it.
     """
@@ -147,7 +159,7 @@ def rank_matches(scores: Similarities, matches: list[Indices]) -> tuple[Indices,
         threshold = np.full((len(scores), 1), np.inf, np.float32)
         threshold[single, 0] = scores[single, np.concatenate([matches[row] for row in single])]
         first_rank[single] = np.count_nonzero(scores >= threshold, axis=1)[single]
-        ap[single] = trapezoidal_ap(first_rank[single, None])
+        ap[single] = ap_of(first_rank[single, None])
 
     for row in np.flatnonzero(counts > 1):
         wanted = np.sort(scores[row, matches[row]])[::-1]
@@ -155,7 +167,7 @@ def rank_matches(scores: Similarities, matches: list[Indices]) -> tuple[Indices,
         is_rival[matches[row]] = False
         rivals = np.sort(scores[row, is_rival])
         ranks = np.arange(1, len(wanted) + 1) + len(rivals) - np.searchsorted(rivals, wanted)
-        first_rank[row], ap[row] = ranks[0], trapezoidal_ap(ranks)
+        first_rank[row], ap[row] = ranks[0], ap_of(ranks)
     return first_rank, ap
 
 
@@ -174,11 +186,17 @@ def _ndcg(top: Indices, answers: Answers) -> float:
     return float(found / (discounts[: len(best)] @ best)) if best else 0.0
 
 
-def _distances(split: Split, answers: Sequence[Answers], top: Indices) -> Outcomes:
-    """From each query to its best gallery images. One of unknown position is infinitely far."""
+def positions(split: Split, top: Indices) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """Of each query, and of its best gallery images. That of an ignored image is NaN, like an unknown one."""
     queries, retrieved = _coordinates(split.queries), _coordinates(split.gallery)[top]
-    for row, own in enumerate(answers):
+    for row, own in enumerate(split.answers() if split.ignored else ()):
         retrieved[row, len(split.gallery) - len(own.ignored) :] = np.nan
+    return queries, retrieved
+
+
+def _distances(split: Split, top: Indices) -> Outcomes:
+    """From each query to its best gallery images. One of unknown position is infinitely far."""
+    queries, retrieved = positions(split, top)
     # The official SDM rounds coordinates to float32, a step of 0.7 m that changes an image's term by up to 4%.
     steps = queries.astype(np.float32)[:, None] - retrieved.astype(np.float32)
     distances = {"degrees": np.linalg.norm(steps, axis=2), "metres": metres_between(queries, retrieved[:, 0])}
@@ -195,10 +213,10 @@ def _coordinates(samples: Sequence[Sample]) -> NDArray[np.float64]:
     return np.array([sample.coordinates or (np.nan, np.nan) for sample in samples], float)
 
 
-def sdm(degrees: NDArray[Any], depth: int) -> NDArray[np.float64]:
+def sdm(distances: NDArray[Any], depth: int, scale: float = _SDM_SCALE) -> NDArray[np.float64]:
     """Nearness of the first `depth` results, weighted by rank. A shorter gallery counts at its own length."""
-    degrees = degrees[:, :depth]
-    return np.average(np.exp(-_SDM_SCALE * degrees.astype(float)), axis=1, weights=np.arange(degrees.shape[1], 0, -1))
+    first = distances[:, :depth].astype(float)
+    return np.average(np.exp(-scale * first), axis=1, weights=np.arange(first.shape[1], 0, -1))
 
 
 def per_query_metrics(outcomes: Outcomes) -> dict[str, NDArray[Any]]:
