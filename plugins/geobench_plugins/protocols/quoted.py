@@ -1,6 +1,7 @@
 """Retrieval figures quoted from papers, and whether the official scorer can have given them."""
 
 from collections.abc import Iterator, Mapping
+from itertools import product
 from typing import Any
 
 from geobench.api import Config
@@ -18,13 +19,14 @@ class QuotedTable(Config):
     title: str
     source: str
     splits: tuple[str, ...]
-    second_metric: str = "AP"
+    metrics: tuple[str, ...] = ("R@1", "AP")
     rows: list[tuple[str, str, str, tuple[float, ...]]]
-    """Method, setting, distractor rule, and R@1 and the second metric for each split."""
+    """Method, setting, distractor rule, and the metrics for each split."""
 
 
 class Quoted(Config):
-    splits: dict[str, QuotedSplit]
+    splits: dict[str, QuotedSplit] = {}
+    """Those whose size is known, so that their figures can be checked."""
     tables: list[QuotedTable]
 
 
@@ -41,21 +43,26 @@ def impossibilities(recall: float, ap: float | None, split: QuotedSplit) -> Iter
         yield f"AP is above its ceiling of {ceiling:.2f}"
 
 
+def _arithmetic(table: QuotedTable, figures: tuple[float, ...], splits: Mapping[str, QuotedSplit]) -> str:
+    by_column = dict(zip(product(table.splits, table.metrics), figures, strict=True))
+    if not splits.keys() >= set(table.splits):
+        return "not checked"
+    faults = [
+        f"{split}: {fault}"
+        for split in table.splits
+        for fault in impossibilities(by_column[split, "R@1"], by_column.get((split, "AP")), splits[split])
+    ]
+    return f"IMPOSSIBLE ({'; '.join(faults)})" if faults else "possible"
+
+
 def quoted_tables(values: Mapping[str, Any]) -> Iterator[QuotedFigures]:
     quoted = Quoted.parse(values, "quoted figures")
     for table in quoted.tables:
-        rows = []
-        for method, setting, rule, figures in table.rows:
-            faults = [
-                f"{split}: {fault}"
-                for split, recall, second in zip(table.splits, figures[::2], figures[1::2], strict=True)
-                for fault in impossibilities(
-                    recall, second if table.second_metric == "AP" else None, quoted.splits[split]
-                )
-            ]
-            check = f"IMPOSSIBLE ({'; '.join(faults)})" if faults else "possible"
-            rows.append([method, setting, *(f"{figure:.2f}" for figure in figures), rule, check])
-        titles = (f"{split} {metric}" for split in table.splits for metric in ("R@1", table.second_metric))
+        rows = [
+            [method, setting, *(f"{own:.2f}" for own in figures), rule, _arithmetic(table, figures, quoted.splits)]
+            for method, setting, rule, figures in table.rows
+        ]
+        titles = map(" ".join, product(table.splits, table.metrics))
         yield QuotedFigures(
             table.title, ["Method", "Setting", *titles, "Distractors", "Arithmetic"], rows, f"Source: {table.source}."
         )
