@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 from geobench.api import Dataset, GeobenchError, Sample, Split, find_folder
-from geobench_tasks.place_folders import place_name, read_directions, read_training
+from geobench_tasks.place_folders import files_by_name, place_name, read_directions, read_training
 
 _DIGITS = 6
 _IMAGE = re.compile(r"([^/\\\s\"]+)[/\\][^/\\]+?\.(?:tiff?|jpe?g|png)\b", re.IGNORECASE)
@@ -33,7 +33,7 @@ class DenseUav(Dataset):
 
     @cached_property
     def _coordinates(self) -> dict[str, tuple[float, float]]:
-        files = {file.name.lower(): file for file in self.root.iterdir()}
+        files = files_by_name(self.root)
         names = ["dense_gps_all.txt"] if "dense_gps_all.txt" in files else ["dense_gps_train.txt", "dense_gps_test.txt"]
         return {place: at for name in names if name in files for place, at in read_gps(files[name]).items()}
 

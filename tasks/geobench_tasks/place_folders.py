@@ -9,6 +9,7 @@ from geobench.api import GeobenchError, Sample, Split, find_folder, image_files,
 log = logging.getLogger("geobench.tasks")
 
 DIRECTIONS = {"drone2sat": ("drone", "satellite"), "sat2drone": ("satellite", "drone")}
+STREET_DIRECTIONS = {"street2sat": ("street", "satellite"), "sat2street": ("satellite", "street")}
 
 
 def place_name(text: str, digits: int | None) -> str:
@@ -21,14 +22,14 @@ def place_name(text: str, digits: int | None) -> str:
 
 def read_places(root: Path, relative: str, view: str, inner: str = "", digits: int | None = 4) -> list[Sample]:
     """The samples in `root/relative/<place>/inner/`. Empty place folders are legitimate."""
-    folder = _required(root, relative)
+    folder = required_folder(root, relative)
     if stray := image_files(folder):
         raise GeobenchError(f"{stray[0]} is not in a place's folder, so its place is unknown. Move or remove it.")
     samples = []
     for place_folder in subfolders(folder):
         place = place_name(place_folder.name, digits)
         if inner and any(map(image_files, (place_folder, *subfolders(place_folder)))):
-            place_folder = _required(place_folder, inner)
+            place_folder = required_folder(place_folder, inner)
         if nested := [child for child in subfolders(place_folder) if image_files(child)]:
             raise GeobenchError(f"{nested[0]} lies one level too deep: images belong in {relative}/<place>/{inner}.")
         samples += [
@@ -38,10 +39,15 @@ def read_places(root: Path, relative: str, view: str, inner: str = "", digits: i
     return sorted(samples, key=lambda sample: sample.id)
 
 
-def _required(root: Path, relative: str) -> Path:
+def required_folder(root: Path, relative: str) -> Path:
     if folder := find_folder(root, relative):
         return folder
     raise GeobenchError(f"This run needs the folder {root / relative}, which does not exist.")
+
+
+def files_by_name(folder: Path) -> dict[str, Path]:
+    """What lies directly in `folder`, by its name in lower case."""
+    return {file.name.lower(): file for file in folder.iterdir()}
 
 
 def read_training(root: Path, relative: str, digits: int = 4) -> list[Sample]:
@@ -55,9 +61,8 @@ def read_directions(
     """Those of the named directions whose `query_<view>` and `gallery_<view>` folders exist."""
     splits, left_out = {}, []
     for name in names:
-        folders = {
-            f"{relative}/{role}_{view}": view for role, view in zip(("query", "gallery"), DIRECTIONS[name], strict=True)
-        }
+        views = (DIRECTIONS | STREET_DIRECTIONS)[name]
+        folders = {f"{relative}/{role}_{view}": view for role, view in zip(("query", "gallery"), views, strict=True)}
         if absent := [folder for folder in folders if not find_folder(root, folder)]:
             left_out.append(f"{name} needs {' and '.join(absent)}")
         else:

@@ -1,0 +1,70 @@
+"""Datasets in which a photo overlaps several tiles of a map, as in Game4Loc (Ji et al., AAAI 2025)."""
+
+from abc import abstractmethod
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from typing import Literal, NamedTuple
+
+from pydantic import Field
+
+from geobench.api import Config, Dataset, GeobenchError, Sample, Split
+
+Part = Literal["train", "test"]
+
+
+class Photo(NamedTuple):
+    sample: Sample
+    overlaps: Mapping[str, float]
+    """The IoU on the ground with each positive and semi-positive tile, by the tile's id."""
+    positives: Collection[str]
+
+    def best_of(self, tiles: Collection[str]) -> str:
+        return max(sorted(tiles), key=self.overlaps.__getitem__)
+
+
+class OverlapsConfig(Config):
+    directions: tuple[Literal["drone2sat", "sat2drone"], ...] = Field(("drone2sat", "sat2drone"), min_length=1)
+    """The splits to test. The tiles that are the queries of sat2drone do not train."""
+
+
+class Overlaps(Dataset):
+    config: OverlapsConfig
+
+    @property
+    @abstractmethod
+    def tiles(self) -> Mapping[str, Sample]:
+        """All of them, by id. Each is a place of its own."""
+
+    @abstractmethod
+    def photos(self, part: Part) -> Sequence[Photo]: ...
+
+    def train(self) -> list[Sample]:
+        """A photo's place is the tile that it overlaps most, of those that are no test query."""
+        tests_tiles = "sat2drone" in self.config.directions
+        queries = {tile for photo in self.photos("test") for tile in photo.positives} if tests_tiles else set()
+        photos = self.photos("train")
+        pairs = [(photo, photo.best_of(free)) for photo in photos if (free := photo.overlaps.keys() - queries)]
+        if not pairs and any(photo.overlaps for photo in photos):
+            raise GeobenchError(
+                "Every tile of the training photos is a query of sat2drone, so nothing is left to train on. "
+                "Test one direction, with --set 'task.directions=[\"drone2sat\"]'."
+            )
+        tiles = [self.tiles[tile] for tile in sorted({tile for _, tile in pairs})]
+        return tiles + [replace(photo.sample, place=self.tiles[tile].place) for photo, tile in pairs]
+
+    def test(self) -> dict[str, Split]:
+        photos, tiles_of, photos_of = [], {}, defaultdict[str, dict[str, float]](dict)
+        for photo in (photo for photo in self.photos("test") if photo.positives):
+            # Photos over one tile are resampled together. In a same-area split that tile may train, by design.
+            photos.append(replace(photo.sample, place=f"over {self.tiles[photo.best_of(photo.positives)].place}"))
+            tiles_of[photo.sample.id] = dict.fromkeys(photo.positives, 1.0)
+            for tile in photo.positives:
+                photos_of[tile][photo.sample.id] = 1.0
+        if not photos:
+            raise GeobenchError(f"No test photo in {self.root} overlaps a tile enough to match it, so none is scored.")
+        splits = {
+            "drone2sat": Split(photos, [*self.tiles.values()], tiles_of),
+            "sat2drone": Split([tile for tile in self.tiles.values() if tile.id in photos_of], photos, dict(photos_of)),
+        }
+        return {name: splits[name] for name in self.config.directions}
