@@ -15,10 +15,12 @@ class Sampler:
     def __init__(self, samples: Sequence[Sample]) -> None:
         self._place_of = [sample.place for sample in samples]
         self._at: dict[tuple[str, str], list[int]] = defaultdict(list)
-        for index, sample in enumerate(samples):
-            self._at[sample.place, sample.view].append(index)
+        # A street photo takes the drone's side of a pair.
+        sides = ["drone" if sample.view == "street" else sample.view for sample in samples]
+        for index, key in enumerate(zip(self._place_of, sides, strict=True)):
+            self._at[key].append(index)
         self.satellites, self.drones = (
-            [index for index, sample in enumerate(samples) if sample.view == view] for view in ("satellite", "drone")
+            [index for index, side in enumerate(sides) if side == view] for view in ("satellite", "drone")
         )
         self.paired_places = sorted(
             {place for place in self._place_of if (place, "satellite") in self._at and (place, "drone") in self._at}

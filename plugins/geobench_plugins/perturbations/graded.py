@@ -11,7 +11,7 @@ from geobench.api import Config, Perturbation, Pixels, Role
 
 FRAME = 512
 """Lengths are given in pixels of a picture of this side, and scaled to the real one."""
-CAMERA_VIEWS = ("drone", "photo")
+CAMERA_VIEWS = ("drone", "photo", "street")
 Fill = Annotated[Literal["mirror", "black"], Field(description="What enters at the edge.")]
 
 
