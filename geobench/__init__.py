@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from geobench.api import GeobenchError as GeobenchError
+    from geobench.commands.answer import answer as answer
     from geobench.commands.catalog import describe as describe
     from geobench.commands.catalog import list as list
     from geobench.commands.check import check as check
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 # Imported on first use, so that `import geobench` and `--help` stay instant.
 _HOMES = {
     "GeobenchError": "api",
+    "answer": "commands.answer",
     "cache": "commands.results",
     "check": "commands.check",
     "compare": "commands.results",

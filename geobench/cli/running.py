@@ -147,6 +147,24 @@ def sweep(
     sys.exit(bool(result.failures))
 
 
+def answer(
+    run: Annotated[str, Option(help="A finished run: its record's file or id, or its name on the leaderboard.")],
+    queries: Annotated[Path, Option(metavar="DIR", help="The challenge's query images.")],
+    gallery: Annotated[Path, Option(metavar="DIR", help="The challenge's gallery images.")],
+    order: Annotated[Path, Option(metavar="FILE", help="The challenge's list of query names, one on each line.")],
+    to: Annotated[Path, Option(metavar="FILE.zip|FILE.txt", help="The file to write.")] = Path("answer.zip"),
+    task: options.OnlyTask = None,
+    out: options.Out = None,
+    device: options.Device = None,
+    plugin: options.Plugins = None,
+) -> None:
+    """Write the answer file of a University-1652 challenge."""
+    file = geobench.answer(
+        run=run, queries=queries, gallery=gallery, order=order, to=to, task=task, out=out, device=device
+    )
+    print(f"Wrote {file}.", file=sys.stderr)
+
+
 def embed(
     images: Annotated[list[Path], Argument(metavar="IMAGE_OR_FOLDER...")],
     method: options.MethodName,
