@@ -16,7 +16,7 @@ import torch
 from PIL import Image
 
 import geobench
-from fakes import write_picture, write_ucmerced, write_university1652
+from fakes import write_map, write_picture, write_ucmerced, write_university1652
 from geobench import engine
 from geobench.api import LabelNoise, Method, Perturbation, Protocol, Runtime, Sample, Split
 from geobench.engine import inference, trainer
@@ -28,6 +28,7 @@ from geobench.registry import installed
 from geobench.tasks import load_task
 from geobench_tasks.landscapes import Landscape
 from geobench_tasks.large_photos import LargePhotos, Mosaic
+from geobench_tasks.map_tiles import MapFile, MapTile
 from geobench_tasks.tile_views import CentreView, TiltedView
 from geobench_tasks.town_view import TownView
 from helpers import TINY, TINY_CLASSIFIERS, TINY_METHODS, Embedded, scores_of
@@ -106,7 +107,7 @@ def protocol_miniature(name, folder):
         data = protocol.prepare(queries, labels, None, 0)
         model.calibration = protocol.calibrate(Embedded(rng.randn(6, 3)), data, SimpleNamespace()).values
         yield sketch([int(sample.id[1:]) for sample in data.samples])
-    elif name == "retrieval":
+    elif name in ("retrieval", "game4loc"):
         splits.append(Split(queries, gallery, {"q0": {"g1": 1, "g2": 0.5}}, {"q1": ["g3", "g4"]}))
     for split in splits:
         yield sketch([(s.value, s.low, s.high) for s in scores_of(protocol.evaluate(model, split), name).values()])
@@ -116,6 +117,9 @@ def renderer_miniature(kind, folder):
     if kind is Mosaic:
         options = load_task("large-photos", {"side": 1024}).options
         samples = LargePhotos(LargePhotos.configure(options), write_ucmerced(folder / "tiles")).train()[:2]
+    elif kind is MapTile:
+        file = MapFile.of(write_map(folder / "map.tif", 1101, 603))
+        samples = [Sample("", "", "", render=MapTile(file, *own)) for own in ((2, 1, 0), (2, 2, 1), (4, 0, 0))]
     else:
         arguments = {
             CentreView: [()],
@@ -166,7 +170,7 @@ def built_ins():
     for kind, miniature in miniatures.items():
         for spec in (spec for spec in installed().specs(kind) if spec.plugin == "geobench_plugins"):
             found[f"{kind} {spec.name}"] = spec.load(object).version, partial(miniature, spec.name)
-    for kind in (CentreView, Landscape, Mosaic, TiltedView, TownView):
+    for kind in (CentreView, Landscape, MapTile, Mosaic, TiltedView, TownView):
         found[f"renderer {kind.__name__}"] = getattr(kind, "version", 1), partial(renderer_miniature, kind)
     return found
 
