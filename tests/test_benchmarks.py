@@ -11,6 +11,7 @@ import geobench
 from fakes import SUES_TEST, SUES_TRAIN, write_denseuav, write_picture, write_sues200
 from geobench.api import GeobenchError, Sample, Split
 from geobench.engine import ranking
+from geobench.engine.decoding import Header
 from geobench.pipeline.data import differences_from
 from geobench.results.cache import FileFacts
 from geobench.tasks import load_task
@@ -46,7 +47,7 @@ def test_a_missing_height_is_named(tmp_path):
 
 
 def differences(task, part, samples):
-    facts = {Path(): FileFacts("", 512, 512, "JPEG")}
+    facts = {Path(): FileFacts(None, Header(512, 512, "JPEG"))}
     return " ".join(differences_from(load_task(task).release, part, samples, facts))
 
 

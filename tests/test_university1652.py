@@ -5,6 +5,7 @@ import pytest
 
 from fakes import write_picture
 from geobench.api import GeobenchError, Sample
+from geobench.engine.decoding import Header
 from geobench.pipeline.data import differences_from
 from geobench.results.cache import FileFacts
 from geobench.tasks import load_task
@@ -45,7 +46,9 @@ def test_only_the_real_names_counts_and_dimensions_are_official(shared, tmp_path
 
     def differences(names, side=512):
         samples = [Sample(name, "view", "place", tmp_path) for name in names]
-        return " ".join(differences_from(release, part, samples, {tmp_path: FileFacts("", side, side, "JPEG")}))
+        return " ".join(
+            differences_from(release, part, samples, {tmp_path: FileFacts(None, Header(side, side, "JPEG"))})
+        )
 
     assert differences(names) == ""
     assert f"not {len(names):,}" in differences(names[1:])
