@@ -2,10 +2,15 @@
 
 import json
 from itertools import product
+from pathlib import Path
 
 import numpy as np
 import rasterio
 from PIL import Image
+from rasterio.vrt import WarpedVRT
+from rasterio.windows import Window
+
+EXAMPLE = Path(__file__).parents[1] / "examples/flight"
 
 
 def write_picture(path, place, view=0, size=32):
@@ -140,6 +145,27 @@ def write_map(path, width, height, seed=0, **options):
     with rasterio.open(path, "w", "GTiff", width, height, 3, dtype="uint8", **options) as file:
         file.write(pixels.transpose(2, 0, 1))
     return path
+
+
+def reprojected(source, target, crs):
+    with (
+        rasterio.open(source) as file,
+        WarpedVRT(file, crs=crs, resampling=rasterio.enums.Resampling.bilinear) as own,
+        rasterio.open(target, "w", "GTiff", own.width, own.height, 3, crs, own.transform, "uint8", 0) as copy,
+    ):
+        copy.write(own.read((1, 2, 3)))
+    return target
+
+
+def split_into_tiles(source, folder, side=200):
+    folder.mkdir()
+    with rasterio.open(source) as file:
+        for top, left in product(range(0, file.height, side), range(0, file.width, side)):
+            window = Window(left, top, side, side).crop(file.height, file.width)
+            own = {"width": window.width, "height": window.height, "transform": file.window_transform(window)}
+            with rasterio.open(folder / f"{top}-{left}.tif", "w", **file.profile | own) as tile:
+                tile.write(file.read(window=window))
+    return sorted(folder.iterdir())
 
 
 def write_uav_visloc(root, flights=(3, 4)):

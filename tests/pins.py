@@ -7,6 +7,7 @@ import json
 import logging
 import sys
 import tempfile
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -16,12 +17,14 @@ import torch
 from PIL import Image
 
 import geobench
-from fakes import write_map, write_picture, write_ucmerced, write_university1652
+from fakes import EXAMPLE, write_map, write_picture, write_ucmerced, write_university1652
 from geobench import engine
-from geobench.api import LabelNoise, Method, Perturbation, Protocol, Runtime, Sample, Split
+from geobench.api import LabelNoise, Location, Method, Perturbation, PriorError, Protocol, Runtime, Sample, Split
 from geobench.engine import inference, trainer
 from geobench.engine.backbones import load_backbone
+from geobench.engine.geodesy import similarity
 from geobench.engine.images import ImageList, PerturbedSample
+from geobench.engine.maps import GeoMap, map_files
 from geobench.engine.optimisation import TrainingConfig
 from geobench.identity import RELEASED_DIGESTS, read_source
 from geobench.registry import installed
@@ -29,7 +32,7 @@ from geobench.tasks import load_task
 from geobench_tasks.landscapes import Landscape
 from geobench_tasks.large_photos import LargePhotos, Mosaic
 from geobench_tasks.map_tiles import MapFile, MapTile
-from geobench_tasks.tile_views import CentreView, TiltedView
+from geobench_tasks.tile_views import CentreView, OffCentreView, TiltedView
 from geobench_tasks.town_view import TownView
 from helpers import TINY, TINY_CLASSIFIERS, TINY_METHODS, Embedded, scores_of
 
@@ -43,6 +46,8 @@ _SMALL |= {name: _SMALL[name] | _TWO_STEPS for name in ("instance", "lpn", "fsra
 _SMALL["sdpl"] = _TWO_STEPS | {"image_size": 128}
 _SMALL["sample4geo"] = _TWO_STEPS | {"epochs": 1, "optimizer": "sgd"}
 _SMALL["dmcmf"] = {"patches": 6, "sweeps": 1, "backbone": "test_resnet", "pretrained": False}
+_SMALL["aligned"] = {"backbone": "test_resnet", "pretrained": False, "stages": (2, 3), "cells": 6, "channels": 12}
+_SMALL["aligned"] |= {"turns": 8, "network_turns": 4, "zooms": (1, 1.2), "shortlist": 2, "candidates": 2}
 _VARIANTS = {
     "sdpl": [{"augmentation": "rotate_crop"}, {"pooling": "learned_gem", "scale": 2}, {"backbone": "test_vit"}],
     "frozen": [{"backbone": "vit_small_patch16_224_fsra"}],
@@ -59,6 +64,9 @@ def sketch(values):
 
 def method_miniature(name, folder):
     kind = installed().find("method", name).load(Method)
+    if "locate" in kind.abilities:
+        yield from matcher_miniature(name, folder)
+        return
     task, write = ("ucmerced", write_ucmerced) if name in TINY_CLASSIFIERS else ("university1652", write_university1652)
     data = folder / task if (folder / task).exists() else write(folder / task)
     images = [write_picture(folder / f"images/{place}.png", place, size=48) for place in range(4)]
@@ -76,6 +84,19 @@ def method_miniature(name, folder):
             yield sketch(record.training.curves["loss"])
 
 
+def matcher_miniature(name, folder):
+    options = {"out": folder / "out", "device": "cpu", "settings": _SMALL.get(name)}
+    located = geobench.locate(EXAMPLE / "photos/photo-2.jpg", map=EXAMPLE / "map.tif", method=name, **options)[0]
+    yield sketch((np.array([located[1:3], *located.footprint]) - (55.0468, 3)) * 1e5)
+    if name == "aligned":
+        tiles = [write_picture(folder / f"tiles/{place}.png", place, size=96) for place in range(4)]
+        photo = write_picture(folder / "photo.png", 1, view=1, size=96)
+        yield sketch([own.similarity for own in geobench.locate(photo, gallery=tiles[0].parent, **options)])
+        town = {"task.train_places": 3, "task.test_places": 1, "task.distractor_places": 0, "task.views": 1}
+        options["settings"] = options["settings"] | town | {"steps": 2, "batch_size": 2}
+        yield sketch(geobench.run(name, "demo", mlflow=False, **options).training.curves["loss"])
+
+
 def perturbation_miniature(name, folder):
     kind = installed().find("perturbation", name).load(Perturbation)
     image = np.asarray(Image.open(write_picture(folder / "large.png", 3, size=128)))[:, :96]
@@ -89,6 +110,9 @@ def perturbation_miniature(name, folder):
         if isinstance(perturbation, LabelNoise):
             labels = np.random.RandomState(0).rand(60, 4) < 0.4
             yield sketch(perturbation.corrupt(labels.copy(), np.random.default_rng(0)) != labels)
+        elif isinstance(perturbation, PriorError):
+            given = {"height": 80.0, "heading": 350.0}
+            yield sketch([[*perturbation.alter(given, np.random.default_rng(n)).values()] for n in range(4)])
         else:
             sample = Sample("", "drone", "", render=lambda _: Image.fromarray(image))
             yield sketch(PerturbedSample(sample, perturbation, "content").read(None) - image.astype(float))
@@ -107,6 +131,12 @@ def protocol_miniature(name, folder):
         data = protocol.prepare(queries, labels, None, 0)
         model.calibration = protocol.calibrate(Embedded(rng.randn(6, 3)), data, SimpleNamespace()).values
         yield sketch([int(sample.id[1:]) for sample in data.samples])
+    elif name == "localization":
+        placed = [Location(*where[n % 12] + 3e-5, 11 * n, 0.5, n % 2) for n in range(30)]
+        model = SimpleNamespace(
+            locate=lambda *_, priors=True: placed[:: 2 * priors - 1], priors=lambda _: {"height": 9}
+        )
+        splits = [Split([replace(query, heading=10 * n) for n, query in enumerate(queries)], map=["a map"])]
     elif name in ("retrieval", "game4loc"):
         splits.append(Split(queries, gallery, {"q0": {"g1": 1, "g2": 0.5}}, {"q1": ["g3", "g4"]}))
     for split in splits:
@@ -124,6 +154,7 @@ def renderer_miniature(kind, folder):
         arguments = {
             CentreView: [()],
             TiltedView: [("a",)],
+            OffCentreView: [("a",)],
             TownView: [(1,), (2, 0.3)],
             Landscape: [(n,) for n in range(9)],
         }
@@ -161,6 +192,9 @@ def engine_miniature(folder):
         before = objective.weight.detach().clone()
         yield sketch(trainer.train(objective, [objective.bias], loader, config, Runtime(), folder / "resume")["loss"])
         yield sketch(objective.weight.detach() - before)
+    sheet = GeoMap(map_files(EXAMPLE / "map.tif")).sheets[0]
+    for metres in (0.3, 2):
+        yield sketch(sheet.view(similarity(metres, 20, (60, 30)), (40, 50))[0] - 128.0)
 
 
 def built_ins():
@@ -170,7 +204,7 @@ def built_ins():
     for kind, miniature in miniatures.items():
         for spec in (spec for spec in installed().specs(kind) if spec.plugin == "geobench_plugins"):
             found[f"{kind} {spec.name}"] = spec.load(object).version, partial(miniature, spec.name)
-    for kind in (CentreView, Landscape, MapTile, Mosaic, TiltedView, TownView):
+    for kind in (CentreView, Landscape, MapTile, Mosaic, OffCentreView, TiltedView, TownView):
         found[f"renderer {kind.__name__}"] = getattr(kind, "version", 1), partial(renderer_miniature, kind)
     return found
 

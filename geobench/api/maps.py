@@ -1,5 +1,6 @@
 """Maps as a dataset lists them and as a method sees them, and what locating a photo gives."""
 
+import math
 import typing
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -40,6 +41,22 @@ class Sheet(typing.Protocol):
 
     def view(self, to_sheet: Homography, shape: tuple[int, int]) -> tuple[NDArray[np.uint8], NDArray[np.bool_]]:
         """The picture of this height and width whose pixels lie at `to_sheet`, and where it has data."""
+
+
+def covered_squares(sheet: Sheet, metres: float) -> list[tuple[int, int]]:
+    """The column and row of each square of this side that has files. Empty parts of a sheet cost next to nothing."""
+    across, down = (max(1, math.ceil(side / metres - 0.003)) for side in sheet.size)
+
+    def within(column: int, row: int, span: int) -> list[tuple[int, int]]:
+        box = (metres * own for own in (column, row, column + span, row + span))
+        if column >= across or row >= down or not sheet.covers(*box):
+            return []
+        if span == 1:
+            return [(column, row)]
+        half = span // 2
+        return [square for y in (row, row + half) for x in (column, column + half) for square in within(x, y, half)]
+
+    return sorted(within(0, 0, 1 << (max(across, down) - 1).bit_length()), key=lambda square: square[::-1])
 
 
 class Map(typing.Protocol):

@@ -62,8 +62,11 @@ class Images(Protocol):
     def batches(self, size: Size, batch_size: int, resize: Resize = "bicubic") -> Iterator[Pixels]:
         """All images in order, [batch, height, width, 3], decoded ahead on other threads."""
 
-    def map(self, function: Callable[[Pixels], _T]) -> Iterator[_T]:
-        """`function` of each image at full resolution, in order, computed on several threads."""
+    def map(self, function: Callable[[Pixels], _T], at_least: int = 0) -> Iterator[_T]:
+        """`function` of each image at full resolution, in order, computed on several threads.
+
+        With `at_least`, an image may come shrunk where that is quicker, with a longer side of no fewer pixels.
+        """
 
     def features(self, extractor: "Extractor") -> list[Features]:
         """What `extractor` gives for each image, cached across runs and methods by its code and its config."""

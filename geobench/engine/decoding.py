@@ -208,10 +208,15 @@ def read_header(path: Path, bands: tuple[int, ...] | None = None) -> Header:
         )
 
 
-def decode(path: Path, ignore_exif: bool = False, reading: Reading = AS_STORED) -> Image.Image:
-    """The picture as 8-bit RGB. A fourth band is dropped, never composited: in aerial imagery it is infrared."""
+def decode(path: Path, ignore_exif: bool = False, reading: Reading = AS_STORED, at_least: int = 0) -> Image.Image:
+    """The picture as 8-bit RGB. A fourth band is dropped, never composited: in aerial imagery it is infrared.
+
+    With `at_least`, a JPEG is decoded at a half, a quarter or an eighth of its size, if its longer side stays as long.
+    """
     with _opened(path, reading.bands) as (image, kind):
         if isinstance(image, Image.Image):
+            if at_least and image.format in ("JPEG", "MPO"):
+                image.draft("RGB", (at_least, 1) if image.width > image.height else (1, at_least))
             image.load()
             orientation = 1 if ignore_exif else _orientation(image)
             image = image if image.mode == "RGB" else image.convert("RGB")

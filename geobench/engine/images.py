@@ -43,17 +43,19 @@ class PerturbedSample:
     pixels: int = 0
     """How many its file has, if that is known."""
 
-    def read(self, size: Size | None, resize: Resize = "bicubic") -> Pixels:
+    def read(self, size: Size | None, resize: Resize = "bicubic", at_least: int = 0) -> Pixels:
         with large_images_allowed, unwatched(), unchanged(self.files):
-            image = self._perturbed(self._drawn(), "native")
+            image = self._perturbed(self._drawn(at_least), "native")
             if size is not None:
                 image = _resized(image, size, resize)
             return to_pixels(self._perturbed(image, "resized"))
 
-    def use(self, function: Callable[[Pixels], _T], size: Size | None = None, resize: Resize = "bicubic") -> _T:
+    def use(
+        self, function: Callable[[Pixels], _T], size: Size | None = None, resize: Resize = "bicubic", at_least: int = 0
+    ) -> _T:
         """On any thread."""
         with large_image_lock(self.pixels):
-            return function(self.read(size, resize))
+            return function(self.read(size, resize, at_least))
 
     def shape(self) -> tuple[int, int]:
         if self.sample.path and not self.sample.render and not self.perturbation:
@@ -62,8 +64,10 @@ class PerturbedSample:
                     return shape
         return self.use(lambda pixels: (pixels.shape[0], pixels.shape[1]))
 
-    def _drawn(self) -> Image.Image:
-        source = decode(self.sample.path, self.sample.ignore_exif, self.reading) if self.sample.path else None
+    def _drawn(self, at_least: int) -> Image.Image:
+        """A renderer or a perturbation works on all pixels."""
+        path, at_least = self.sample.path, 0 if self.sample.render or self.perturbation else at_least
+        source = decode(path, self.sample.ignore_exif, self.reading, at_least) if path else None
         image = self.sample.render(source) if self.sample.render else source
         if image is None:
             raise GeobenchError(f"The sample {self.sample.id} has neither a path nor a renderer.")
@@ -129,8 +133,8 @@ class ImageList:
             yield np.stack(batch)
             self._on_read(len(batch))
 
-    def map(self, function: Callable[[Pixels], _T]) -> Iterator[_T]:
-        for result in map_ahead(lambda image: image.use(function), self._images, ahead=0):
+    def map(self, function: Callable[[Pixels], _T], at_least: int = 0) -> Iterator[_T]:
+        for result in map_ahead(lambda image: image.use(function, at_least=at_least), self._images, ahead=0):
             yield result
             self._on_read(1)
 

@@ -13,7 +13,6 @@ import cv2
 import numpy as np
 import rasterio
 from numpy.typing import ArrayLike, NDArray
-from rasterio import Affine
 from rasterio.errors import RasterioError
 from rasterio.warp import transform as transform_points
 from scipy.sparse import coo_array
@@ -45,7 +44,8 @@ class Georeference(NamedTuple):
 
     def degrees(self, shares: ArrayLike) -> Points:
         """The latitude and longitude of points, given as shares of the width and the height."""
-        x, y = Affine(*self.transform) * (np.asarray(shares) * (self.width, self.height)).T
+        to_crs = np.reshape([*self.transform[:6], 0, 0, 1], (3, 3))
+        x, y = project(to_crs, np.asarray(shares) * (self.width, self.height)).T
         return np.column_stack(transform_points(self.crs, "EPSG:4326", x, y)[::-1])
 
 
@@ -228,7 +228,7 @@ class MapSheet:
 
 
 class GeoMap:
-    """Files that touch are one sheet."""
+    """Files that touch, or nearly, are one sheet."""
 
     def __init__(
         self, files: Sequence[MapFile], bands: tuple[int, ...] | None = None, scale: Range | None = None
@@ -240,8 +240,8 @@ class GeoMap:
         points = earth_centred(grids)
         centres = points.mean(axis=1)
         radii = np.linalg.norm(points - centres[:, None], axis=2).max(axis=1)
-        first, second = KDTree(centres).query_pairs(2 * radii.max(), output_type="ndarray").T
-        touch = np.linalg.norm(centres[first] - centres[second], axis=1) < 0.8 * (radii[first] + radii[second])
+        first, second = KDTree(centres).query_pairs(2.1 * radii.max(), output_type="ndarray").T
+        touch = np.linalg.norm(centres[first] - centres[second], axis=1) < 1.05 * (radii[first] + radii[second])
         pairs = coo_array((np.ones(touch.sum()), (first[touch], second[touch])), (len(files), len(files)))
         groups = defaultdict(list)
         for number, group in enumerate(connected_components(pairs, directed=False)[1]):

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from itertools import product
 from typing import Any
 
 import cv2
@@ -12,7 +11,7 @@ from pydantic import Field
 from scipy.spatial import KDTree
 
 from geobench.api import Config, Images, Map, Method, Pixels, Placement
-from geobench.api.maps import Arrays
+from geobench.api.maps import Arrays, Homography, covered_squares
 from geobench.engine.camera import placement
 from geobench.engine.geodesy import similarity
 from geobench.engine.progress import progress_bar
@@ -59,7 +58,7 @@ class Sift(Method):
         descriptors = index["descriptors"].astype(np.float32)
         cv2.setRNGSeed(0)
         trees = cv2.flann.Index(descriptors, _KD_TREES) if len(descriptors) > 1 else None
-        for shape, points, own in photos.map(self._describe):
+        for shape, points, own in photos.map(self._describe, self.config.image_size):
             if trees is None or not len(points):
                 yield None
                 continue
@@ -72,13 +71,11 @@ class Sift(Method):
 
     def _index(self, map: Map) -> Arrays:
         """Each point has its x, y and size in metres, its angle and its sheet."""
+        steps = [self._resolution(map, number) for number in range(len(map.sheets))]
         blocks = [
-            (number, left, top)
-            for number, sheet in enumerate(map.sheets)
-            for top, left in product(
-                *(np.arange(0, side, _BLOCK * self._resolution(map, number)) for side in sheet.size[::-1])
-            )
-            if sheet.covers(left, top, *(own + _BLOCK * self._resolution(map, number) for own in (left, top)))
+            (number, column * _BLOCK * step, row * _BLOCK * step)
+            for number, (sheet, step) in enumerate(zip(map.sheets, steps, strict=True))
+            for column, row in covered_squares(sheet, _BLOCK * step)
         ]
 
         def describe(block: tuple[int, Any, Any]) -> tuple[NDArray[Any], NDArray[Any]]:
@@ -136,21 +133,16 @@ class Sift(Method):
             seed = int(np.where(tried, -1, counts).argmax())
             tried[members := tree.query_ball_point(votes[seed], 1.5)] = True
             to_sheet = similarity(abs(turn[seed]), np.angle(turn[seed], True), (centres[seed].real, centres[seed].imag))
-            fitted, inliers, sheet = (
-                to_sheet @ similarity(shift=(-shape[1] / 2, -shape[0] / 2)),
-                1,
-                int(matched[seed, 4]),
-            )
+            fitted: Homography = to_sheet @ similarity(shift=(-shape[1] / 2, -shape[0] / 2))
+            inliers, sheet = 1, int(matched[seed, 4])
             if len(members) > 2:
                 tolerance = max(3 * self._resolution(map, sheet), 0.03 * across[seed])
                 affine, agree = cv2.estimateAffinePartial2D(
                     own[members, :2], matched[members, :2].astype(np.float32), ransacReprojThreshold=tolerance
                 )
                 if affine is not None and math.hypot(*affine[0, :2]) > abs(turn[seed]) / 2:
-                    fitted, inliers = (
-                        np.vstack([affine, (0, 0, 1)]),
-                        len(np.unique(matched[members][agree.ravel() > 0, :2], axis=0)),
-                    )
+                    fitted = np.vstack([affine, (0, 0, 1)])
+                    inliers = len(np.unique(matched[members][agree.ravel() > 0, :2], axis=0))
             best = max(best, (inliers, fitted, sheet), key=lambda found: found[0])
         inliers, fitted, sheet = best
         confidence = 1 / (1 + ((self.config.inliers - 0.5) / inliers) ** 4)

@@ -17,7 +17,9 @@ from geobench.engine.inference import batch_size
 
 OWN_MEAN = 0.7
 """The share of a picture's mean cell that is taken away. It holds the season and the light."""
-_SAMPLED_CELLS = 20_000
+NEIGHBOURS_MEAN = 0.5
+"""The share of its neighbours' mean that is taken from a cell, or a road or a lawn would match every other."""
+_SAMPLED_CELLS, _FINE_NEIGHBOURS = 20_000, 7
 
 
 class Levels(NamedTuple):
@@ -72,9 +74,15 @@ def own_mean(cells: Tensor, valid: Tensor) -> Tensor:
     return (cells * valid).sum((1, 2), keepdim=True) / valid.sum((1, 2), keepdim=True).clamp(min=1)
 
 
-def unit(cells: Tensor, valid: Tensor, mean: Tensor | None = None) -> Tensor:
+def local_mean(cells: Tensor, valid: Tensor, side: int) -> Tensor:
+    sums, counts = (F.avg_pool2d(own.permute(0, 3, 1, 2), side, 1, side // 2) for own in (cells * valid, valid))
+    return (sums / counts.clamp(min=1e-3)).permute(0, 2, 3, 1)
+
+
+def unit(cells: Tensor, valid: Tensor, mean: Tensor | None = None, neighbours: int = 3) -> Tensor:
     """Whitened cells as they are compared. Those that are not valid are zero."""
-    return F.normalize(cells - OWN_MEAN * (own_mean(cells, valid) if mean is None else mean), dim=-1) * valid
+    cells = cells - OWN_MEAN * (own_mean(cells, valid) if mean is None else mean)
+    return F.normalize(cells - NEIGHBOURS_MEAN * local_mean(cells, valid, neighbours), dim=-1) * valid
 
 
 class Whitening(NamedTuple):
@@ -136,7 +144,8 @@ class Describer(NamedTuple):
         fine, coarse = self.network.run(pictures, self.runtime)
         mask = valid_cells(valid, self.network.fine_stride, fine.device)
         enlarged = F.interpolate(self.coarse(coarse).permute(0, 3, 1, 2), fine.shape[1:3], mode="bilinear")
-        return torch.cat([unit(self.fine(fine), mask), unit(enlarged.permute(0, 2, 3, 1), mask)], 3) / 2**0.5, mask
+        levels = self.fine(fine), enlarged.permute(0, 2, 3, 1)
+        return torch.cat([unit(own, mask, neighbours=_FINE_NEIGHBOURS) for own in levels], 3) / 2**0.5, mask
 
 
 def valid_cells(valid: np.ndarray, stride: int, device: torch.device) -> Tensor:

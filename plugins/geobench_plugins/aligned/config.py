@@ -15,7 +15,7 @@ class AlignedConfig(BackboneConfig):
     """The backbone's stages, or a transformer's blocks, that give the fine cells and the coarse ones."""
     cells: EmbedOnly[int] = Field(8, ge=4, le=32)
     """Coarse cells across a photo. On a map it has between this many, less one, and twice that."""
-    channels: int = Field(48, ge=4, le=256)
+    channels: int = Field(96, ge=4, le=256)
     """Values that whitening keeps of each cell."""
     turns: EmbedOnly[int] = Field(24, ge=1, le=360)
     """Headings that are tried where none is known."""
@@ -23,7 +23,7 @@ class AlignedConfig(BackboneConfig):
     """Those for which the picture is turned before the network. For the others, the nearest one's cells are."""
     zooms: EmbedOnly[tuple[float, float]] = (0.7, 2.0)
     """In retrieval, the least and the most that a photo shows, in widths of its tile."""
-    zoom_step: EmbedOnly[float] = Field(1.23, ge=1.02, le=2)
+    zoom_step: EmbedOnly[float] = Field(1.25, ge=1.02, le=2)
     """The largest ratio between neighbouring zooms."""
     footprints: EmbedOnly[tuple[float, float] | None] = None
     """On a map, the least and the most metres across a photo of unknown height. By default they follow the map."""
@@ -31,10 +31,10 @@ class AlignedConfig(BackboneConfig):
     """On a map, the degrees from straight down that are tried where the pitch is unknown."""
     candidates: EmbedOnly[int] = Field(24, ge=1, le=1000)
     """On a map, the best coarse matches that are refined."""
-    shortlist: EmbedOnly[int] = Field(5, ge=0, le=1000)
-    """In retrieval, the best gallery images that are refined and ranked again."""
-    threshold: EmbedOnly[float] = Field(0.3, gt=0, lt=1)
-    """On a map, the mean similarity of aligned cells from which a photo counts as found."""
+    shortlist: EmbedOnly[int] = Field(15, ge=0, le=1000)
+    """In retrieval, the most gallery images that are refined and ranked again for a query."""
+    threshold: EmbedOnly[float] = Field(0.05, gt=0, lt=1)
+    """On a map, the lead in similarity over the best match elsewhere from which a photo counts as found."""
     steps: FitOnly[int] = Field(0, ge=0)
     """Of training the cells. With 0, the backbone stays as it is."""
     batch_size: FitOnly[int] = Field(12, ge=2)

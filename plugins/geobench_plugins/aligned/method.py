@@ -30,10 +30,12 @@ from geobench_plugins.aligned.config import AlignedConfig
 from geobench_plugins.aligned.on_map import MapMatcher
 from geobench_plugins.aligned.on_tiles import WHITENED_IMAGES, TileMatcher, read_square
 from geobench_plugins.aligned.poses import shrunk
+from geobench_plugins.aligned.refinement import CLOSE
 from geobench_plugins.aligned.training import train_cells
 from geobench_plugins.backbone_config import CHECK_BACKBONE
 
 MOST_PAIRS = 1_000_000_000
+_TILES_AT_ONCE = 16
 
 
 class Aligned(Method):
@@ -85,11 +87,9 @@ class Aligned(Method):
         prepare_for_inference(network, network.backbone.model, self.runtime)
 
     def locate(self, photos: Images, map: Map) -> Iterator[Placement | None]:
-        matcher, side = (
-            MapMatcher(self.network, self.runtime, self.config, map),
-            3 * self.config.cells * self.network.stride,
-        )
-        for photo, priors in zip(photos.map(lambda pixels: shrunk(pixels, side)), photos.priors, strict=True):
+        matcher = MapMatcher(self.network, self.runtime, self.config, map)
+        side = 3 * self.config.cells * self.network.stride
+        for photo, priors in zip(photos.map(lambda pixels: shrunk(pixels, side), side), photos.priors, strict=True):
             with torch.inference_mode():
                 placed = matcher.locate(photo, priors)
             yield placed
@@ -106,17 +106,16 @@ class Aligned(Method):
         photos, tiles = (gallery, queries) if tiles_ask else (queries, gallery)
         scores, choices = _compare_all(matcher, photos, tiles)
 
-        ranked, read_tile = (
-            scores if tiles_ask else scores.T,
-            lru_cache(2048)(lambda index: read_square(tiles, index, 2 * side)),
-        )
+        ranked = scores if tiles_ask else scores.T
+        read_tile = lru_cache(2048)(lambda index: read_square(tiles, index, 2 * side))
         with progress_bar("Refining", len(queries) * bool(config.shortlist), "query") as bar:
             for query, row in enumerate(ranked if config.shortlist else ()):
-                best = np.argsort(-row, kind="stable")[: config.shortlist].tolist()
+                best = np.argsort(-row, kind="stable")[: config.shortlist]
+                best = best[row[best] >= min(CLOSE * row[best[0]], row[best[0]])].tolist()
                 for photo, own in [(photo, [query]) for photo in best] if tiles_ask else [(query, best)]:
                     guesses = [matcher.guess(n, read_tile(n), choices[n, photo], scores[n, photo]) for n in own]
                     for guess in matcher.refined(read_square(photos, photo, side), read_tile, guesses):
-                        scores[guess.source, photo] = 4 + guess.score  # above all that were not refined
+                        scores[guess.source, photo] = 1 + guess.score  # above all that were not refined
                 bar.update()
         return ranked
 
@@ -126,14 +125,13 @@ def _compare_all(matcher: TileMatcher, photos: Images, tiles: Images) -> tuple[S
     parts, shape = [], (len(tiles), len(photos))
     with progress_bar("Describing photos", len(photos), "image") as bar:
         for batch in batched(map_ahead(lambda n: read_square(photos, n, matcher.side), range(len(photos)), 64), 32):
-            parts.append(matcher.photo_rows(batch))
+            parts.append(matcher.photo_cells(batch))
             bar.update(len(batch))
-    rows, scores, choices = torch.cat(parts), np.empty(shape, np.float32), np.empty(shape, np.int32)
+    cells, scores, choices = torch.cat(parts), np.empty(shape, np.float32), np.empty(shape, np.int32)
     parts.clear()
     with progress_bar("Comparing tiles", len(tiles), "tile") as bar:
-        for number, tile in enumerate(
-            map_ahead(lambda n: read_square(tiles, n, 2 * matcher.side), range(len(tiles)), 2)
-        ):
-            scores[number], choices[number] = matcher.compare(rows, tile)
-            bar.update()
+        for numbers in batched(range(len(tiles)), _TILES_AT_ONCE):
+            pictures = [*map_ahead(lambda n: read_square(tiles, n, 2 * matcher.side), numbers, 0)]
+            scores[numbers], choices[numbers] = matcher.compare(cells, pictures)
+            bar.update(len(numbers))
     return scores, choices

@@ -1,4 +1,4 @@
-"""Retrieval: each tile is turned and zoomed once, and one matrix product compares it with all photos."""
+"""Retrieval: each tile is turned and zoomed once, and then compared with all photos under every shift."""
 
 from collections.abc import Callable, Sequence
 
@@ -6,18 +6,19 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn import functional as F
 
 from geobench.api import Images, Pixels, Runtime
 from geobench.api.maps import Homography
 from geobench.engine.geodesy import similarity
-from geobench.engine.layers import linear
 from geobench_plugins.aligned.cells import CellNetwork, Describer, unit
 from geobench_plugins.aligned.config import AlignedConfig
-from geobench_plugins.aligned.poses import Pose, posed_cells, spaced, warp
+from geobench_plugins.aligned.correlation import Correlation
+from geobench_plugins.aligned.poses import Pose, PosedPicture, spaced, warp
 from geobench_plugins.aligned.refinement import Guess, Refiner, View
 
 WHITENED_IMAGES = 128
-_PHOTOS_AT_ONCE = 4096
+_PHOTOS_AT_ONCE = {"cpu": 512, "mps": 1024, "cuda": 8192}
 
 
 def read_square(images: Images, index: int, side: int) -> Pixels:
@@ -45,53 +46,55 @@ class TileMatcher:
         self, network: CellNetwork, runtime: Runtime, config: AlignedConfig, gallery: Sequence[Pixels]
     ) -> None:
         self._config, self._stride, self.side = config, network.stride, config.cells * network.stride
-        self.describer = Describer.fit(
-            network, runtime, [padded(own, network.stride) for own in gallery], config.channels
-        )
+        around = [padded(own, network.stride) for own in gallery]
+        self.describer = describer = Describer.fit(network, runtime, around, config.channels)
+        free_of_padding = describer.coarse_cells([pixels for pixels, _ in around])[:, 1:-1, 1:-1]
+        self._border = (describer.coarse_cells(gallery) - free_of_padding).mean(0)
+        """What the network's padding adds to each cell of a photo."""
         self._reach = round(config.cells / 4)
+        self._correlation = Correlation(config.cells, config.cells + 2 * self._reach, self._border.device)
         zooms = spaced(*config.zooms, config.zoom_step)
         self._poses = [
             Pose(self.side / zoom, 360 * turn / config.turns) for zoom in zooms for turn in range(config.turns)
         ]
 
-    def photo_rows(self, photos: Sequence[Pixels]) -> Tensor:
-        cells = self.describer.coarse_cells([padded(photo, self._stride)[0] for photo in photos])[:, 1:-1, 1:-1]
-        return unit(cells, torch.ones_like(cells[..., :1])).flatten(1)
+    def photo_cells(self, photos: Sequence[Pixels]) -> Tensor:
+        """In half precision, since all photos' are held at once."""
+        cells = self.describer.coarse_cells(photos) - self._border
+        return unit(cells, torch.ones_like(cells[..., :1])).half()
 
-    def tile_rows(self, tile: Pixels) -> Tensor:
-        """What a photo would show of it under each pose and shift."""
-        cells, config = self._config.cells, self._config
-        sides = [cells + 2 * self._reach] * len(self._poses)
-        posed = posed_cells(self.describer, tile, self._upright(tile), self._poses, sides, config.network_turns)
-        windows = (
-            torch.stack(posed)
-            .unfold(1, cells, 1)
-            .unfold(2, cells, 1)
-            .permute(0, 1, 2, 4, 5, 3)
-            .flatten(0, 2)
-            .flatten(1)
-        )
-        return windows / torch.linalg.vector_norm(windows, dim=1, keepdim=True).clamp(min=1)
+    def _posed(self, tile: Pixels) -> tuple[Tensor, Tensor]:
+        """Its transform under each pose, and a weight for each shift and pose that makes their scores comparable."""
+        cells, turns = self._config.cells, self._config.network_turns
+        posed = PosedPicture(self.describer, tile, self._upright(tile), self._poses, cells + 2 * self._reach, turns)
+        grids = posed.cells(self.describer.coarse)
+        overlaps = F.avg_pool2d(grids.square().sum(3), cells, 1, divisor_override=1).flatten(1).T
+        return self._correlation.of_large(grids), overlaps.clamp(min=1).rsqrt() / cells
 
     @staticmethod
     def _upright(tile: Pixels) -> Homography:
         return similarity(1 / len(tile), shift=(-0.5, -0.5))
 
-    def compare(self, photos: Tensor, tile: Pixels) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
-        """Each photo's best score on the tile, and the number of the pose and shift that gave it."""
-        rows = self.tile_rows(tile)
-        best = [linear(part, rows).max(1) for part in photos.split(_PHOTOS_AT_ONCE)]
-        scores, choices = (torch.cat(parts).cpu().numpy() for parts in zip(*best, strict=True))
-        return scores / self._config.cells, choices
+    def compare(self, photos: Tensor, tiles: Sequence[Pixels]) -> tuple[NDArray[np.float32], NDArray[np.int32]]:
+        """As [tile, photo], the best score and the number of the shift and pose that gave it."""
+        posed, size = [*map(self._posed, tiles)], _PHOTOS_AT_ONCE[photos.device.type]
+        scores = torch.empty(len(tiles), len(photos), device=photos.device)
+        choices = torch.empty_like(scores, dtype=torch.int32)
+        for start in range(0, len(photos), size):
+            transformed = self._correlation.of_small(photos[part := slice(start, start + size)])
+            for number, (tile, weights) in enumerate(posed):
+                every = self._correlation(transformed, tile).flatten(1, 2) * weights
+                scores[number, part], pose = every.amax(1).max(1)
+                shift = every.take_along_dim(pose[:, None, None], 2)[..., 0].argmax(1)
+                choices[number, part] = shift * len(self._poses) + pose
+        return scores.cpu().numpy(), choices.cpu().numpy()
 
     def guess(self, source: int, tile: Pixels, choice: int, score: float) -> Guess:
         across = 2 * self._reach + 1
-        pose, row, column = np.unravel_index(choice, (len(self._poses), across, across))
+        row, column, pose = np.unravel_index(choice, (across, across, len(self._poses)))
         shift = self.side / 2 + (self._reach - np.array([column, row])) * self._stride
         return Guess(source, np.linalg.inv(similarity(*self._poses[pose], shift) @ self._upright(tile)), score)
 
-    def refined(
-        self, photo: Pixels, tiles: Callable[[int], Pixels], guesses: Sequence[Guess], rounds: int = 1
-    ) -> list[Guess]:
+    def refined(self, photo: Pixels, tiles: Callable[[int], Pixels], guesses: Sequence[Guess]) -> list[Guess]:
         refiner = Refiner(self.describer, photo, self._config.cells)
-        return refiner.best(guesses, lambda number: tile_view(tiles(number)), [len(guesses)] * rounds)
+        return refiner.improved(guesses, lambda number: tile_view(tiles(number)))

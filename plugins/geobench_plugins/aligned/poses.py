@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import cv2
@@ -14,7 +14,7 @@ from torch.nn import functional as F
 from geobench.api import Pixels
 from geobench.api.maps import Homography
 from geobench.engine.geodesy import between_pixel_centres, corners_of, project, similarity
-from geobench_plugins.aligned.cells import Describer, unit
+from geobench_plugins.aligned.cells import Describer, Whitening, unit
 
 WIDEST_RESAMPLING = 1.75
 """The range of zooms that share a pass of the network."""
@@ -52,52 +52,58 @@ def warp(picture: Pixels, to_frame: Homography, shape: tuple[int, int]) -> tuple
     return np.asarray(pixels, np.uint8), inside > 0
 
 
-def posed_cells(
-    describer: Describer,
-    picture: Pixels,
-    upright: Homography,
-    poses: Sequence[Pose],
-    sides: Sequence[int],
-    network_turns: int,
-) -> list[Tensor]:
-    """For each pose, [side, side, C] unit cells around the picture's centre, which are zero beyond the picture.
+class PosedPicture:
+    """`upright` takes its pixels to a plane in which its centre is the origin, and a pose that plane to pixels."""
 
-    `upright` takes the picture's pixels to a plane in which its centre is the origin, and a pose that plane to pixels.
-    """
-    stride, (height, width, _) = describer.network.stride, picture.shape
-    reach = np.linalg.norm(project(upright, corners_of(width, height)), axis=1).max()
+    def __init__(
+        self,
+        describer: Describer,
+        picture: Pixels,
+        upright: Homography,
+        poses: Sequence[Pose],
+        side: int,
+        network_turns: int,
+    ) -> None:
+        """Under each pose it gives `side` cells across, around its centre."""
+        stride, (height, width, _) = describer.network.stride, picture.shape
+        steps = (np.arange(side) - (side - 1) / 2) * stride
+        centres = np.stack(np.meshgrid(steps, steps), axis=-1).reshape(-1, 2)
+        on_plane = project(np.linalg.inv([similarity(*pose) for pose in poses]), centres)
+        in_picture = project(np.linalg.inv(upright), on_plane)
+        valid = np.asarray(((in_picture > 0) & (in_picture < (width, height))).all(axis=2))
+
+        self._passes: list[tuple[list[int], Tensor, Tensor]] = []
+        for scale, by_turn in _shared_passes(poses, network_turns):
+            turns = [(similarity(scale, degrees), numbers) for degrees, numbers in by_turn.items()]
+            points = [project(turn, on_plane[numbers]) for turn, numbers in turns]
+            wanted = np.concatenate([own[valid[numbers]] for own, (_, numbers) in zip(points, turns, strict=True)])
+            half = stride * np.ceil(abs(wanted).max(axis=0, initial=0) / stride + 0.75).astype(int)
+            drawn = [
+                warp(picture, similarity(shift=half) @ turn @ upright, (2 * int(half[1]), 2 * int(half[0])))[0]
+                for turn, _ in turns
+            ]
+            features = describer.network.run(drawn, describer.runtime).coarse
+            for own, grid, (_, numbers) in zip(features, points, turns, strict=True):
+                self._passes.append((numbers, own, torch.from_numpy(grid / half).to(own.device, torch.float32)))
+        self._valid = torch.from_numpy(valid).to(features.device, torch.float32).view(len(poses), side, side, 1)
+
+    def cells(self, whitening: Whitening) -> Tensor:
+        """[pose, side, side, C] unit cells, which are zero beyond the picture."""
+        cells = self._valid.new_empty(len(self._valid), self._valid[0].numel(), whitening.axes.shape[1])
+        for numbers, features, grid in self._passes:
+            sampled = F.grid_sample(whitening(features).permute(2, 0, 1)[None], grid[None], align_corners=False)
+            cells[numbers] = sampled[0].permute(1, 2, 0)
+        return unit(cells.unflatten(1, self._valid.shape[1:3]), self._valid)
+
+
+def _shared_passes(poses: Sequence[Pose], turns: int) -> Iterator[tuple[float, dict[float, list[int]]]]:
+    """Each scale at which the network runs, with its turns and the numbers of the poses that each of them serves."""
     scales, first = np.log([pose.scale for pose in poses]), poses[0].degrees
     groups = max(1, math.ceil(np.ptp(scales) / math.log(WIDEST_RESAMPLING)))
     bins = np.minimum((scales - scales.min()) / (np.ptp(scales) + 1e-9) * groups, groups - 1).astype(int)
-    result: dict[int, Tensor] = {}
     for group in np.unique(bins):
-        members, by_turn = np.flatnonzero(bins == group).tolist(), defaultdict(list)
-        scale = math.exp(scales[members].mean())
-        for number in members:
-            by_turn[math.floor((poses[number].degrees - first) * network_turns / 360 + 0.49) % network_turns].append(
-                number
-            )
-        needed = max(min(sides[n] * stride / 2 / poses[n].scale, reach) for n in members) * scale
-        side = 2 * stride * math.ceil(needed / stride + 0.5)
-        passes = [similarity(scale, first + turn * 360 / network_turns, (side / 2, side / 2)) for turn in by_turn]
-        cells = describer.coarse_cells([warp(picture, own @ upright, (side, side))[0] for own in passes])
-        for to_pass, own, numbers in zip(passes, cells.permute(0, 3, 1, 2), by_turn.values(), strict=True):
-            largest = max(sides[n] for n in numbers)
-            steps = (np.arange(largest) - (largest - 1) / 2) * stride
-            centres = np.stack(np.meshgrid(steps, steps), axis=-1).reshape(-1, 2)
-            on_plane = project(np.linalg.inv([similarity(*poses[n]) for n in numbers]), centres)
-            in_picture, in_pass = project(np.linalg.inv(upright), on_plane), project(to_pass, on_plane) * 2 / side - 1
-            valid = ((in_picture > 0) & (in_picture < (width, height)) & (abs(in_pass) < 1 - stride / side)).all(axis=2)
-            grid, mask = (torch.from_numpy(part).to(own.device, torch.float32) for part in (in_pass, valid))
-            sampled = F.grid_sample(own[None], grid[None], align_corners=False)[0].permute(1, 2, 0)
-            shape = (len(numbers), largest, largest, -1)
-            for number, posed in zip(numbers, unit(sampled.reshape(shape), mask.reshape(shape)), strict=True):
-                margin = (largest - sides[number]) // 2
-                result[number] = posed[margin : largest - margin, margin : largest - margin]
-    return [result[number] for number in range(len(poses))]
-
-
-def as_kernels(posed: Sequence[Tensor]) -> Tensor:
-    """Divided by the root of their number of cells, so that chance gives large and small ones the same scores."""
-    kernels = torch.stack(list(posed))
-    return kernels / kernels.square().sum((1, 2, 3), keepdim=True).clamp(min=1).sqrt()
+        by_turn = defaultdict(list)
+        for number in np.flatnonzero(bins == group).tolist():
+            nearest = math.floor((poses[number].degrees - first) * turns / 360 + 0.49) % turns
+            by_turn[first + nearest * 360 / turns].append(number)
+        yield math.exp(scales[bins == group].mean()), by_turn

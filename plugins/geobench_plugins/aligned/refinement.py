@@ -1,7 +1,7 @@
 """Improves guesses of where a photo lies to well below a cell, with its tilt, and says how well each then fits."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import cv2
@@ -19,6 +19,8 @@ from geobench_plugins.aligned.poses import warp
 View = Callable[[Homography, tuple[int, int]], tuple[Pixels, np.ndarray]]
 """As `Sheet.view`."""
 _REACH = 2  # fine cells that a part of the photo may move in one round
+CLOSE = 0.7
+"""A guess with less than this share of the best one's score is not worth refining."""
 _SHARPNESS, _OUTLIER = 12.0, 0.25
 _STIFFNESS = (0.01, 0.01, 0.05, 0.05, 0.05, 0.05, 0.3, 0.3)
 """Against shifting, against turning and stretching, and against perspective."""
@@ -29,8 +31,20 @@ class Guess(NamedTuple):
     """The number of a sheet or a tile."""
     to_source: Homography
     """From the photo's pixels."""
-    score: float
-    """Once refined, the similarity of aligned cells, as a mean that counts those without data in part."""
+    coarse: float
+    """The score of the search that found it."""
+    similarity: float = 0
+    """Once refined, that of the aligned cells, as a mean that counts those without data in part."""
+
+    @property
+    def score(self) -> float:
+        return self.similarity + self.coarse / 2
+
+
+def contenders(guesses: Iterable[Guess], most: int) -> list[Guess]:
+    """The best first, without those that are too far behind to win."""
+    ranked = sorted(guesses, key=lambda guess: -guess.score)[:most]
+    return ranked[:1] + [guess for guess in ranked[1:] if guess.score >= CLOSE * ranked[0].score]
 
 
 class Refiner:
@@ -63,16 +77,7 @@ class Refiner:
         steps = torch.arange(-_REACH, _REACH + 1.0, device=device)
         self._moves = torch.cartesian_prod(steps, steps).flip(1)
 
-    def best(self, guesses: Sequence[Guess], views: Callable[[int], View], kept: Sequence[int]) -> list[Guess]:
-        """The best first. Each round goes on with as many as `kept` says, unless they are far behind."""
-        left, dropped = list(guesses), list[Guess]()
-        for count in kept:
-            close = [guess for guess in left[:count] if guess.score >= min(0.6 * left[0].score, left[0].score)]
-            dropped = left[len(close) :] + dropped
-            left = sorted(self._improved(close, views), key=lambda guess: -guess.score)
-        return left + dropped
-
-    def _improved(self, guesses: Sequence[Guess], views: Callable[[int], View]) -> list[Guess]:
+    def improved(self, guesses: Sequence[Guess], views: Callable[[int], View]) -> list[Guess]:
         from_frame = np.linalg.inv(self._to_frame)
         pixels, valid = zip(*(views(g.source)(g.to_source @ from_frame, self._shape) for g in guesses), strict=True)
         cells, mask = self._describer.fine_cells(pixels, np.stack(valid))
@@ -98,7 +103,7 @@ class Refiner:
             for own in shifts
         )
         return [
-            Guess(guess.source, guess.to_source @ from_frame @ change @ self._to_frame, score)
+            Guess(guess.source, guess.to_source @ from_frame @ change @ self._to_frame, guess.coarse, score)
             for guess, change, score in zip(guesses, changes, scores.tolist(), strict=True)
         ]
 

@@ -77,10 +77,11 @@ def train_cells(network: CellNetwork, training: Training, config: AlignedConfig,
 def _aligned(matcher: TileMatcher, training: Training, photos: list[int], tile: int) -> Iterator[Pair]:
     pictures = [read_square(training.images, photo, matcher.side) for photo in photos]
     shown = read_square(training.images, tile, 2 * matcher.side)
-    for photo, picture, score, choice in zip(
-        photos, pictures, *matcher.compare(matcher.photo_rows(pictures), shown), strict=True
-    ):
-        (guess,) = matcher.refined(picture, lambda _: shown, [matcher.guess(0, shown, choice, score)], rounds=2)
+    (scores,), (choices,) = matcher.compare(matcher.photo_cells(pictures), [shown])
+    for photo, picture, score, choice in zip(photos, pictures, scores, choices, strict=True):
+        guess = matcher.guess(0, shown, choice, score)
+        for _ in range(2):
+            (guess,) = matcher.refined(picture, lambda _: shown, [guess])
         yield Pair(guess.score, photo, tile, guess.to_source)
 
 
