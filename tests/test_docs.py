@@ -55,7 +55,8 @@ def desk(tmp_path_factory):
     rows, labels = np.eye(3), np.arange(3)
     arrays = {"query_f": rows, "query_label": labels, "gallery_f": rows, "gallery_label": labels}
     savemat(folder / "pytorch_result.mat", arrays)
-    shutil.copytree(ROOT / "leaderboards", folder / "leaderboards")
+    for name in ("leaderboards", "examples/flight"):
+        shutil.copytree(ROOT / name, folder / name)
     demo = re.search(r"\$\(BIN\)/geobench (.*)", (ROOT / "Makefile").read_text())[1]
     done = cli(*demo.split(), "--out", folder / "geobench-out")
     assert done.returncode == 0, done.stderr

@@ -29,8 +29,6 @@ from geobench_tasks.map_tiles import MapFile, MapTile
 from geobench_tasks.uav_visloc import FlightMap
 from helpers import Embedded, run_tiny, scores_of
 
-ONE_WAY = {"directions": ["drone2sat"]}
-
 
 def dataset(task, root, **options):
     return open_dataset(load_task(task, options), root)
@@ -122,9 +120,8 @@ def test_gta_uav_matches_only_positives_among_all_tiles(gta):
     assert (back.gallery, [own.right.tolist() for own in back.answers()]) == (there.queries, [[0], [1], [2], [2]])
 
 
-@pytest.mark.parametrize(("options", "columns"), [({}, [0, 2, 2, 3, 7]), (ONE_WAY, [0, 1, 2, 3, 7])])
-def test_a_photo_trains_with_its_best_tile_that_is_no_query(gta, options, columns):
-    train, places = dataset("gta-uav-same", gta, **options).train(), [f"4_0_{x}_13" for x in columns]
+def test_a_photo_trains_with_the_tile_that_it_overlaps_most(gta):
+    train, places = dataset("gta-uav-same", gta).train(), [f"4_0_{x}_13" for x in (0, 1, 2, 3, 7)]
     assert [sample.place for sample in train if sample.view == "drone"] == places
     assert [sample.path.stem for sample in train if sample.view == "satellite"] == sorted(set(places))
 
@@ -143,6 +140,14 @@ def test_gta_uav_trains_without_a_leak_and_has_quoted_figures(gta, task, setting
     measured, papers = (gta / f"out/leaderboards/{task}.md").read_text().split("## Quoted from papers")
     assert re.search("SDM@3 .* Dis@1, m", measured)
     assert re.search(quoted, papers)
+
+
+@pytest.mark.parametrize("direction", ["drone2sat", "sat2drone"])
+def test_a_test_photo_that_trained_is_a_leak_in_either_direction(gta, direction):
+    photos = gta / "drone/images"
+    (photos / "500_0002_0000000001.png").write_bytes((photos / "500_0001_0000000001.png").read_bytes())
+    record = run_tiny("sample4geo", gta, "gta-uav-same", {"task.directions": [direction]})
+    assert "1 test images are copies" in record.data.leaks[0]
 
 
 def test_a_run_on_gta_uav_measures_the_games_metres_and_can_be_reported(gta):

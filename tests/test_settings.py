@@ -11,7 +11,9 @@ import pytest
 import geobench
 import geobench_tasks
 from fakes import write_ucmerced
-from geobench.api import Config, EmbedOnly, GeobenchError, Method, Perturbation
+from geobench.api import Config, EmbedOnly, GeobenchError, Method, Perturbation, Runtime
+from geobench.api.config import parse_settings
+from geobench.pipeline.settings import lay_settings
 from geobench.results.store import Store
 from helpers import TINY, TINY_CLASSIFIERS, TINY_METHODS, TINY_SDPL, cli, run_tiny, set_flags
 
@@ -221,3 +223,9 @@ def test_a_training_run_builds_its_method_three_times(university, monkeypatch):
     monkeypatch.setattr(Method, "__init__", lambda *arguments: built.append(build(*arguments)))
     run("lpn", settings=TINY_METHODS["lpn"] | SMALL_TOWN | TINY)
     assert len(built) == 3  # for what it declares, to fit, and to embed
+
+
+@pytest.mark.parametrize("typed", ["40,90", "40, 90", "(40,90)", "[40,90]"])
+def test_a_list_can_be_typed_with_or_without_brackets(typed):
+    config = lay_settings("aligned", Runtime(), overrides=parse_settings([f"footprints={typed}", "tilts=20"])).config
+    assert (config.footprints, config.tilts) == ((40, 90), (20,))

@@ -5,7 +5,8 @@ import tomllib
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Self, TypeVar, get_args, get_type_hints
+from types import NoneType, UnionType
+from typing import Annotated, Any, ClassVar, Self, TypeVar, Union, get_args, get_origin, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -33,6 +34,9 @@ class Typed(str):
             with suppress(ValueError):
                 return json.loads(self)
             raise GeobenchError(f'Write {self!r} as JSON, like [70,110] or ["a","b"].')
+        choices = get_args(annotation) if get_origin(annotation) in (Union, UnionType) else (annotation,)
+        if {get_origin(own) or own for own in choices} - {NoneType} <= {tuple, list}:
+            return [part.strip() for part in self.strip("()").split(",") if part.strip()]
         return str(self)
 
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import ClassVar, NamedTuple, Protocol
+from typing import ClassVar, Literal, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -76,6 +76,8 @@ class Split:
     """For a query's id, the gallery ids that count neither for it nor against it."""
     map: Sequence[MapFile] = ()
     """In place of a gallery: the files of the map that the queries are located on."""
+    unseen: Literal["queries", "gallery"] = "queries"
+    """The side that training must not have shown. It is the gallery where the queries are tiles of a known map."""
 
     def answers(self) -> list[Answers]:
         """For each query."""

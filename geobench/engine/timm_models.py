@@ -174,4 +174,5 @@ def _require_fit(model: Any, weights: dict[str, Tensor], name: str, file: Path |
             f"{count_misfits(missing, surplus or unexpected, reshaped)}."
             + f" The missing ones are of {', '.join(layers[:12])}." * bool(layers)
             + " Give the complete weights, or name their architecture with --set backbone=NAME."
+            + " If they are for another input size, set image_size to that." * (not missing and not surplus)
         )

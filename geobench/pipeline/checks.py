@@ -249,7 +249,8 @@ def check_data(task: Task, folder: Path | None, validation: bool, conditions: Se
     if untouched := [c.name for c in conditions if not c.label_noise and not any(map(c.applies_to, splits.values()))]:
         yield _finding("it touches some image", untouched, "does not")
 
-    train, queries = readable.get("train") or index.fingerprint([]), [readable[f"{name}_queries"] for name in splits]
+    train = readable.get("train") or index.fingerprint([])
+    queries = [readable[f"{name}_{split.unseen}"] for name, split in splits.items()]
     places, copies = overlap(trained_on(task.dataset, train), task.dataset, queries)
     yield _finding("no place is in both training and the test queries", places, "shared")
     originals = {picture_of(content): s.id for s, content in zip(train.samples, train.contents, strict=True)}

@@ -118,8 +118,8 @@ class TaskData:
         return trained_on(self.task.dataset, self.train)
 
     def leaks(self, trained: TrainedOn) -> list[str]:
-        queries = [split.queries for split in self.splits.values()]
-        places, images = overlap(trained, self.task.dataset, queries)
+        unseen = [getattr(own, own.split.unseen) for own in self.splits.values()]
+        places, images = overlap(trained, self.task.dataset, unseen)
         found = {"test places are training places too": places, "test images are copies of training images": images}
         return [f"{len(names):,} {what}, such as {names[0]}" for what, names in found.items() if names]
 

@@ -25,7 +25,7 @@ class Photo(NamedTuple):
 
 class OverlapsConfig(Config):
     directions: tuple[Literal["drone2sat", "sat2drone"], ...] = Field(("drone2sat", "sat2drone"), min_length=1)
-    """The splits to test. The tiles that are the queries of sat2drone do not train."""
+    """The splits to test."""
 
 
 class Overlaps(Dataset):
@@ -40,16 +40,8 @@ class Overlaps(Dataset):
     def photos(self, part: Part) -> Sequence[Photo]: ...
 
     def train(self) -> list[Sample]:
-        """A photo's place is the tile that it overlaps most, of those that are no test query."""
-        tests_tiles = "sat2drone" in self.config.directions
-        queries = {tile for photo in self.photos("test") for tile in photo.positives} if tests_tiles else set()
-        photos = self.photos("train")
-        pairs = [(photo, photo.best_of(free)) for photo in photos if (free := photo.overlaps.keys() - queries)]
-        if not pairs and any(photo.overlaps for photo in photos):
-            raise GeobenchError(
-                "Every tile of the training photos is a query of sat2drone, so nothing is left to train on. "
-                "Test one direction, with --set 'task.directions=[\"drone2sat\"]'."
-            )
+        """A photo's place is the tile that it overlaps most."""
+        pairs = [(photo, photo.best_of(photo.overlaps)) for photo in self.photos("train") if photo.overlaps]
         tiles = [self.tiles[tile] for tile in sorted({tile for _, tile in pairs})]
         return tiles + [replace(photo.sample, place=self.tiles[tile].place) for photo, tile in pairs]
 
@@ -63,8 +55,9 @@ class Overlaps(Dataset):
                 photos_of[tile][photo.sample.id] = 1.0
         if not photos:
             raise GeobenchError(f"No test photo in {self.root} overlaps a tile enough to match it, so none is scored.")
+        matched = [tile for tile in self.tiles.values() if tile.id in photos_of]
         splits = {
             "drone2sat": Split(photos, [*self.tiles.values()], tiles_of),
-            "sat2drone": Split([tile for tile in self.tiles.values() if tile.id in photos_of], photos, dict(photos_of)),
+            "sat2drone": Split(matched, photos, dict(photos_of), unseen="gallery"),
         }
         return {name: splits[name] for name in self.config.directions}
