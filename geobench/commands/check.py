@@ -7,16 +7,14 @@ from geobench.api import GeobenchError, Method, Runtime
 from geobench.api.config import as_typed
 from geobench.api.errors import unknown_name
 from geobench.commands import command, running_methods
-from geobench.pipeline.checks import Finding, MethodChecks, check_data, check_perturbation
-from geobench.pipeline.conditions import ConditionName, parse_conditions
-from geobench.pipeline.settings import lay_settings
+from geobench.pipeline.conditions import Condition, ConditionName, parse_conditions
+from geobench.pipeline.data_checks import Finding, check_data
 from geobench.registry import installed, registered_name
 from geobench.results.store import PathLike, optional_path
 from geobench.tasks import TaskName, load_task, split_settings
 
 
 @command()
-@running_methods()
 def check(
     name: type[Method] | ConditionName | None = None,
     *,
@@ -39,13 +37,12 @@ def check(
     kind = known.get(name.partition(":")[0]) if isinstance(name, str) else name and "perturbation"
     findings, conditions = [], []
     if isinstance(name, str) and kind == "method":
-        small = installed().find("method", name).load(Method).check_settings
-        findings += MethodChecks(lay_settings(name, Runtime(), preset, {**small, **settings})).run()
+        findings += _check_method(name, preset, settings)
     elif name and kind == "perturbation":
         if isinstance(name, str):
             name += ":" * (":" not in name) + "".join(f",{key}={as_typed(value)}" for key, value in settings.items())
         conditions = parse_conditions(name)[1:]
-        findings += check_perturbation(conditions[0], on_any_task=task is None)
+        findings += _check_perturbation(conditions[0], task is None)
     elif isinstance(name, str) and kind == "task" and task is None:
         task = name
     elif name:
@@ -53,3 +50,19 @@ def check(
     if task is not None:
         findings += check_data(load_task(task, task_options), optional_path(data), validation, conditions)
     return findings
+
+
+@running_methods()
+def _check_method(name: str, preset: str | None, settings: Mapping[str, Any]) -> list[Finding]:
+    from geobench.pipeline.checks import MethodChecks  # torch is slow to import
+    from geobench.pipeline.settings import lay_settings
+
+    small = installed().find("method", name).load(Method).check_settings
+    return MethodChecks(lay_settings(name, Runtime(), preset, {**small, **settings})).run()
+
+
+@running_methods()
+def _check_perturbation(condition: Condition, on_any_task: bool) -> list[Finding]:
+    from geobench.pipeline.checks import check_perturbation
+
+    return check_perturbation(condition, on_any_task)

@@ -28,7 +28,7 @@ from geobench.engine.pixel_range import Range, nominal_range
 from geobench.engine.rasters import Raster, open_raster, read_georeference
 
 WIDEST_SHEET = 500_000  # metres, within which a plane serves
-_BLOCK, _KEPT_BLOCKS, _OPEN_FILES, _GDAL_CACHE = 256, 512, 32, 256 << 20
+_BLOCK, _KEPT_BLOCKS, _OPEN_FILES, _GDAL_CACHE = 256, 512, 32, 128 << 20
 _PICTURE_SUFFIXES = (".jpg", ".jpeg", ".png", ".heic", ".avif", ".webp")
 _WORLD_FILES = (".jgw", ".jpgw", ".jpegw", ".pgw", ".pngw", ".wld", ".JGW", ".PGW")
 _GRID = np.stack(np.meshgrid(*[np.linspace(0, 1, 4)] * 2), axis=-1).reshape(-1, 2)

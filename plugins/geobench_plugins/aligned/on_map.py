@@ -25,10 +25,10 @@ from geobench_plugins.aligned.poses import Pose, PosedPicture, spaced
 from geobench_plugins.aligned.refinement import Guess, Refiner, contenders
 
 _BLOCK, _MARGIN = 32, 2  # cells that one pass of the network gives, and those around them that it also sees
-_KEPT_BLOCKS = 240  # the transforms of a map up to this size serve photo after photo
+_KEPT_BLOCKS, _KEPT_AREA = 240, 1e7  # the transforms of a map up to this size serve photo after photo
 _BLOCKS_AT_ONCE = {"cpu": 12, "mps": 64, "cuda": 256}
 _SAMPLED_VIEWS, _MEAN_CELLS, _FEWEST_PEAKS, _NOISE = 120, 9, 16, 1e-4
-_FEWEST_MAP_PIXELS, _SMALLEST_FOOTPRINT, _MOST_CELLS = 75, 30, 2_000_000
+_FEWEST_MAP_PIXELS, _SMALLEST_FOOTPRINT, _MOST_CELLS = 75, 30, 1_500_000
 _BYTE = 200  # a unit cell's values are stored as bytes, times this
 _SETTLED, _ELSEWHERE = 0.02, 0.25  # of a photo's diagonal
 _SURE = 2
@@ -53,8 +53,9 @@ class MapLevel:
         self._numbers = {(sheet, x, y): n for n, (sheet, x, y) in enumerate(stored["squares"].tolist())}
         self._used = min(_BLOCK, max(max(self._extent(sheet)) for sheet in map.sheets))
         """Cells across a block that any sheet fills."""
+        is_small = len(self._blocks) <= min(_KEPT_BLOCKS, _KEPT_AREA / (self._used * self._cell) ** 2)
         kept = _KEPT_BLOCKS // _BLOCKS_AT_ONCE[self._blocks.device.type] + 1
-        self._transformed = lru_cache(kept * (len(self._blocks) <= _KEPT_BLOCKS))(self._transform)
+        self._transformed = lru_cache(kept * is_small)(self._transform)
 
     def _extent(self, sheet: Sheet) -> tuple[int, int]:
         return math.ceil(sheet.size[0] / self._cell), math.ceil(sheet.size[1] / self._cell)
