@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -7,9 +8,14 @@ import geobench
 from fakes import write_picture, write_university1652
 from geobench.api import GeobenchError, Resamples, bootstrap
 from geobench.api.bootstrap import p_value, percentile_interval, share_interval
+from geobench.reports.comparison import Difference, _corrected
+from geobench.reports.rows import find_row
+from geobench.reports.significance import Seeds, corrected, gap_between
+from geobench.results.store import Store
 from helpers import cli, run_tiny
 
 TRIALS = 1000
+PLACE_WEIGHTS = np.concatenate([*Resamples(np.arange(184)).weights()])
 
 
 def simulated(rng, places, views, alpha, beta):
@@ -47,6 +53,55 @@ def test_the_paired_test_rejects_5_in_100_true_nulls_and_finds_a_real_gap():
     assert 0.03 <= rejected[0] <= 0.07
     assert rejected[1] > 0.95
     assert 0.93 <= np.mean([low <= 0 <= high for low, high in map(percentile_interval, equal - first)]) <= 0.97
+
+
+def simulated_queries(rng):
+    return rng.normal(1, 1.7, 184) + rng.normal(0, 1.7, (4, 184))
+
+
+def simulated_row(rng, difficulty, seeds, skill=0.0):
+    """As on `naip`, with 184 places of 4 views. Seeds differ in skill, and in the places at which they fail."""
+    luck = rng.normal(0, 0.7, (seeds, 1, 184)) + rng.normal(0, 0.7, (seeds, 4, 184))
+    hits = (difficulty + luck + rng.normal(skill, 0.17, (seeds, 1, 1)) > 0).mean(axis=1)
+    return Seeds(100 * hits @ PLACE_WEIGHTS.T / 184, trains=True)
+
+
+def test_the_simulated_seeds_vary_as_much_as_the_committed_ones():
+    store, rng = Store(Path(__file__).parents[1] / "leaderboards"), np.random.default_rng(0)
+    spreads = [find_row(store, name, "naip").estimate("recall_at_1", "drone2sat").spread for name in ("sdpl", "lpn")]
+    simulated = simulated_row(rng, simulated_queries(rng), 300).replicates[:, 0].std()
+    assert simulated == pytest.approx(np.mean(np.square(spreads)) ** 0.5, rel=0.15)
+
+
+@pytest.mark.parametrize(("seeds", "power"), [((3, 3), 0.8), ((2, 2), 0.5)])
+def test_seed_noise_is_not_taken_for_a_difference_and_ten_points_are_found(seeds, power):
+    """The verdict and three further rows, which are independent, as is hardest for the correction."""
+    rng, false, true = np.random.default_rng(0), [], []
+    for _ in range(400):
+        difficulty, lines = simulated_queries(rng), []
+        for number, skill in enumerate((0, 0, 0, 0, -0.68)):
+            sides = simulated_row(rng, difficulty, seeds[0]), simulated_row(rng, difficulty, seeds[1], skill)
+            gap = gap_between(*sides, 184)
+            lines.append(Difference("split", str(number), "metric", 0, 0, *gap, gap.p_value))
+        false.append(min(line.p_value for line in _corrected(lines[:4], lines[0][:3], ["metric"])) < 0.05)
+        true.append(_corrected(lines, lines[4][:3], ["metric"])[4])
+    assert np.mean([line.difference for line in true]) == pytest.approx(10, abs=0.5)
+    assert np.mean(false) <= 0.07
+    assert np.mean([line.p_value < 0.05 for line in true]) >= power
+
+
+def test_holms_correction_on_a_worked_example():
+    assert corrected([0.04, 0.01, 0.03, 0.5]) == pytest.approx([0.09, 0.04, 0.09, 0.5])
+    assert corrected([0.02, 0.02], [3, 1]) == pytest.approx([0.02 * 4 / 3, 0.02 * 4 / 3])
+
+
+def test_the_verdict_on_committed_rows():
+    def verdict(a, b):
+        return geobench.compare(a, b, task="naip", out=Path(__file__).parents[1] / "leaderboards").verdict
+
+    assert verdict("frozen", "sdpl").startswith("sdpl beats frozen by 42.7 points in drone2sat R@1 (p ")
+    assert verdict("sdpl", "lpn").startswith("lpn cannot be told from sdpl")
+    assert "about these weights and not about the methods" in verdict("94ca9a89bdd0", "3f7c4d0988c9")
 
 
 def test_three_places_are_never_significant():

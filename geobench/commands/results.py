@@ -31,7 +31,8 @@ _LOOPBACK = "127.0.0.1"
 def compare(a: RunName, b: RunName, *, task: str | None = None, out: PathLike | None = None) -> Comparison:
     """A minus B for every score that both have and for each suite's mean, with a paired 95% interval and a p-value.
 
-    A run is a record, its file or id, or a name on the leaderboard, which stands for the mean of its seeds.
+    A run is a record, its file or id, or a name on the leaderboard, which stands for the mean of its seeds. Their
+    variance counts, the p-values are corrected for their number, and the `verdict` says in words which run is better.
     Runs of different tasks, task versions or test data are refused.
     """
     store = Store(out)

@@ -1,14 +1,15 @@
 """Paired differences between two rows on the same test data."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from geobench.api import GeobenchError, Metric, Outcomes, Protocol, Replicate
-from geobench.api.bootstrap import p_value, percentile_interval
 from geobench.reports.rows import LeaderboardRow, scored_alike
+from geobench.reports.significance import LEVEL, Seeds, corrected, gap_between
 from geobench.reports.summary import task_title
 from geobench.reports.tables import Table
 from geobench.results.record import CLEAN, Record
@@ -17,7 +18,11 @@ from geobench.results.store import Store
 
 log = logging.getLogger(__name__)
 
+_T = TypeVar("_T")
 Replicates = dict[str, Replicate]
+"""By metric, with a row for each seed."""
+_SHARES = (0.7, 0.25, 0.05)
+"""Of the level of significance: for the verdict, for the table's other rows, and for all other metrics."""
 
 
 class Difference(NamedTuple):
@@ -32,6 +37,8 @@ class Difference(NamedTuple):
     low: float
     high: float
     p_value: float
+    """Corrected for the number of differences in the comparison."""
+    uncorrected_p_value: float
 
 
 class Comparison(NamedTuple):
@@ -40,6 +47,8 @@ class Comparison(NamedTuple):
     task: str
     differences: list[Difference]
     main_metrics: dict[str, Metric]
+    verdict: str
+    """On the ranking metric, for clean images of the first split."""
 
     def table(self) -> Table:
         main = self.main_metrics
@@ -47,17 +56,17 @@ class Comparison(NamedTuple):
         lines = [
             [
                 *(line.split, line.condition, main[line.metric].heading, f"{line.a:.2f}", f"{line.b:.2f}"),
-                *(f"{line.difference:+.2f}", f"{line.low:+.2f} to {line.high:+.2f}", f"{line.p_value:.3f}"),
+                *(f"{line.difference:+.2f}", f"{line.low:+.2f} to {line.high:+.2f}", f"{max(line.p_value, 0.001):.3f}"),
             ]
             for line in self.differences
             if line.metric in main
         ]
         return Table(
-            f"A: {self.a}\nB: {self.b}\non {self.task}\n",
+            f"{self.verdict}\n\nA: {self.a}\nB: {self.b}\non {self.task}\n",
             ["split", "condition", "metric", "A", "B", "A - B", "95% interval", "p"],
             lines,
-            "The interval and p cover the choice of test places, not of training seeds, and each row stands alone."
-            + lower,
+            "The intervals and p cover the choice of test places, and that of seeds where a side has several. "
+            "Only p is corrected for the number of rows." + lower,
         )
 
 
@@ -85,13 +94,20 @@ def compare_rows(a: LeaderboardRow, b: LeaderboardRow, store: Store, suites: Map
     for split in a.first.data.splits:
         shared = [name for name in (CLEAN, *a.conditions) if a.by_seed(split, name) and b.by_seed(split, name)]
         shared = [name for name in shared if name == CLEAN or a.conditions[name].code == b.conditions[name].code]
-        ours, theirs = ({name: _seed_mean(row, protocol, split, name, store) for name in shared} for row in (a, b))
+        ours, theirs = ({name: _by_seed(row, protocol, split, name, store) for name in shared} for row in (a, b))
         for suite in (suite for suite in a.suites if suite in b.suites):
-            if members := [name for name in suites.get(suite, ()) if name in shared]:
-                for own in (ours, theirs):
-                    own[f"mean of {suite}"] = _mean([own[name] for name in members])
-        for name in ours:
-            differences += _differences(split, name, ours[name], theirs[name], a.first.data.splits[split].places)
+            members = [name for name in suites.get(suite, ()) if name in shared]
+            for row, own in ((a, ours), (b, theirs)):
+                if mean := _suite_mean(row, split, {name: own[name] for name in members}):
+                    own[f"mean of {suite}"] = mean
+        for name in (name for name in ours if name in theirs):
+            for metric in _in_all([ours[name], theirs[name]]):
+                first = Seeds(ours[name][metric], bool(a.first.training))
+                second = Seeds(theirs[name][metric], bool(b.first.training))
+                gap = gap_between(first, second, a.first.data.splits[split].places)
+                differences.append(Difference(split, name, metric, first.mean, second.mean, *gap, gap.p_value))
+    headline = next(iter(a.first.data.splits)), CLEAN, a.protocol.ranking
+    differences = _corrected(differences, headline, a.protocol.main_metrics)
     names = (f"{row.name} (seed {', '.join(map(str, sorted({r.seed for r in row.records})))})" for row in (a, b))
     return Comparison(
         next(names),
@@ -99,29 +115,63 @@ def compare_rows(a: LeaderboardRow, b: LeaderboardRow, store: Store, suites: Map
         task_title(a.first),
         differences,
         {m: a.protocol.metrics[m] for m in a.protocol.main_metrics},
+        _verdict(a, b, next((line for line in differences if line[:3] == headline), None)),
     )
 
 
-def _differences(split: str, condition: str, a: Replicates, b: Replicates, places: int) -> Iterator[Difference]:
-    for metric in (metric for metric in a if metric in b):
-        with np.errstate(invalid="ignore"):  # both may be infinite on a resample
-            gap = a[metric] - b[metric]
-        values = (a[metric].item(0), b[metric].item(0), gap.item(0), *percentile_interval(gap))
-        yield Difference(split, condition, metric, *values, p_value(gap, places))
+def _corrected(lines: Sequence[Difference], headline: tuple[str, str, str], shown: Sequence[str]) -> list[Difference]:
+    kinds = [0 if line[:3] == headline else 1 if line.metric in shown else 2 for line in lines]
+    counts = Counter(kinds)
+    p_values = corrected([line.p_value for line in lines], [_SHARES[kind] / counts[kind] for kind in kinds])
+    return [line._replace(p_value=p) for line, p in zip(lines, p_values, strict=True)]
 
 
-def _seed_mean(row: LeaderboardRow, protocol: Protocol | None, split: str, condition: str, store: Store) -> Replicates:
+def _verdict(a: LeaderboardRow, b: LeaderboardRow, line: Difference | None) -> str:
+    metric = a.protocol.metrics[a.protocol.ranking]
+    if line is None:
+        return f"There is no verdict, since a run has no {metric.title}."
+    unit = " points" if metric.unit == "%" else f" {metric.unit}".rstrip()
+    names = ["A", "B"] if a.name == b.name else [a.name, b.name]
+    leader, other = names if (line.difference >= 0) == metric.higher_is_better else names[::-1]
+    size = f"{abs(line.difference):.3g}{unit} in {line.split} {metric.title}"
+    p = "p < 0.001" if line.p_value < 0.001 else f"p = {line.p_value:.3f}"
+    seeds = [len(row.by_seed(line.split)) for row in (a, b)]
+    if max(seeds) == 1 and (a.first.training or b.first.training):
+        outcome = (
+            f"beat those of {other} by"
+            if line.p_value < LEVEL
+            else f"cannot be told from those of {other}, with a lead of"
+        )
+        return (
+            f"The weights of {leader} {outcome} {size} ({p}). With one seed a side, this is a verdict about these "
+            "weights and not about the methods: train three seeds of each to compare those."
+        )
+    if line.p_value < LEVEL:
+        return f"{leader} beats {other} by {size} ({p})."
+    return f"{leader} cannot be told from {other}: its lead of {size} may be chance ({p})."
+
+
+def _by_seed(row: LeaderboardRow, protocol: Protocol | None, split: str, condition: str, store: Store) -> Replicates:
     def replicates(outcomes: Outcomes) -> Replicates:
         """Only the ranking metric's are stored. The others need the protocol, and outcomes that are not published."""
         if protocol and all(name in outcomes for name in protocol.private_outcomes):
             return {metric: own for metric, own in measure(protocol, outcomes).items() if isinstance(metric, str)}
         return {row.protocol.ranking: outcomes["replicates"].astype(float)} if "replicates" in outcomes else {}
 
-    return _mean(
-        [replicates(store.outcomes(record, split, condition)) for record in row.by_seed(split, condition).values()]
-    )
+    seeds = [replicates(store.outcomes(record, split, condition)) for record in row.by_seed(split, condition).values()]
+    return {metric: np.array([own[metric] for own in seeds]) for metric in _in_all(seeds)}
 
 
-def _mean(parts: Sequence[Replicates]) -> Replicates:
-    metrics = [metric for metric in parts[0] if all(metric in part for part in parts)]
-    return {metric: np.mean([part[metric] for part in parts], axis=0) for metric in metrics}
+def _suite_mean(row: LeaderboardRow, split: str, members: Mapping[str, Replicates]) -> Replicates:
+    """Over the seeds that were tested under every member."""
+    seeds = {name: [*row.by_seed(split, name)] for name in members}
+    if not (whole := _in_all([*seeds.values()])):
+        return {}
+    return {
+        metric: np.mean([own[metric][np.isin(seeds[name], whole)] for name, own in members.items()], axis=0)
+        for metric in _in_all([*members.values()])
+    }
+
+
+def _in_all(parts: Sequence[Collection[_T]]) -> list[_T]:
+    return [key for first in parts[:1] for key in first if all(key in part for part in parts)]

@@ -11,12 +11,12 @@ from urllib.parse import quote
 
 import numpy as np
 
-from geobench.api import GeobenchError, Metric, Protocol, Replicate
-from geobench.api.bootstrap import p_value
+from geobench.api import GeobenchError, Metric, Protocol
 from geobench.api.config import read_toml
 from geobench.engine.files import write_text
 from geobench.registry import installed
 from geobench.reports.rows import LeaderboardRow, all_conditions, group_records, scored_alike
+from geobench.reports.significance import LEVEL, Seeds, corrected, gap_between
 from geobench.reports.summary import condition_title, footnote, metrics_of
 from geobench.reports.tables import Markdown, Table, escape_markdown
 from geobench.results.record import CLEAN, Record
@@ -28,8 +28,10 @@ log = logging.getLogger(__name__)
 _LEGEND = (
     "Measured scores, in percent unless the heading gives a unit, and ranked by the first. In brackets is its 95% "
     "interval, and after ± the deviation over seeds. "
-    "≈ marks a row that a paired test cannot tell from the leader (p ≥ 0.05). The interval and the test cover "
-    "the choice of test places, not of seeds. Retained is the mean of that score under a suite of perturbations, as a "
+    "≈ marks a row that a paired test cannot tell from the leader (p ≥ 0.05, corrected for the number of rows). "
+    "The interval covers the choice of test places. The test covers that of seeds too if either row has several, and "
+    "is otherwise about those weights and not the methods. "
+    "Retained is the mean of that score under a suite of perturbations, as a "
     "share of the clean one. Code is a built-in's version, or the digest of code that was not released."
 )
 _BUDGET = "Methods run under the task's small budget, not their full recipes; each record lists the departures."
@@ -148,17 +150,20 @@ def _board(split: str, rows: list[LeaderboardRow], store: Store, records_link: s
 
 def _ranks(split: str, rows: list[LeaderboardRow], store: Store) -> Iterator[str]:
     """With ≈ where a paired test cannot tell the row from the leader."""
-    rank_of_score: dict[float, int] = {}
-    leader, places = None, rows[0].first.data.splits[split].places
-    for position, row in enumerate(rows, 1):
-        if row.first.data.leaks or (badness := _badness(row, split)) == math.inf:
-            yield ""
-            continue
-        own = _replicate(row, split, store)
-        with np.errstate(invalid="ignore"):  # both may be infinite on a resample
-            tied = leader is not None and own is not None and p_value(leader - own, places) >= 0.05
-        leader = own if position == 1 else leader
-        yield f"{rank_of_score.setdefault(round(badness, 9), position)}{' ≈' * tied}"
+    ranked = {
+        n: badness
+        for n, row in enumerate(rows)
+        if not row.first.data.leaks and (badness := _badness(row, split)) < math.inf
+    }
+    seeds, places = {n: _seeds(rows[n], split, store) for n in ranked}, rows[0].first.data.splits[split].places
+    leader = seeds.pop(0, None)
+    tests = {n: gap_between(leader, own, places).p_value for n, own in seeds.items() if leader and own}
+    tied, rank_of_score = (
+        {n for n, p in zip(tests, corrected([*tests.values()]), strict=True) if p >= LEVEL},
+        dict[float, int](),
+    )
+    for n in range(len(rows)):
+        yield f"{rank_of_score.setdefault(round(ranked[n], 9), n + 1)}{' ≈' * (n in tied)}" if n in ranked else ""
 
 
 def _by_condition(split: str, rows: list[LeaderboardRow]) -> Iterator[Table]:
@@ -171,13 +176,13 @@ def _by_condition(split: str, rows: list[LeaderboardRow]) -> Iterator[Table]:
         yield Table(f"{rows[0].protocol.metrics[metric].heading} under each condition", headers, lines)
 
 
-def _replicate(row: LeaderboardRow, split: str, store: Store) -> Replicate | None:
+def _seeds(row: LeaderboardRow, split: str, store: Store) -> Seeds | None:
     try:
         seeds = [store.outcomes(r, split, only="replicates")["replicates"] for r in row.by_seed(split).values()]
     except GeobenchError as error:
         log.warning("%s Its row is not tested against the leader.", error)
         return None
-    return np.mean(seeds, axis=0, dtype=float)
+    return Seeds(np.array(seeds, float), bool(row.first.training))
 
 
 def _facts(row: LeaderboardRow, records_link: str) -> list[str]:
