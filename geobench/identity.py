@@ -108,7 +108,7 @@ class Code:
 def code_of(kind: type | FunctionType, *also: str) -> Code:
     """`also` names modules that work on its behalf."""
     released = released_digests()
-    bases = [base for base in getattr(kind, "__mro__", [kind]) if base is kind or not _is_library(base.__module__)]
+    bases = [base for base in getattr(kind, "__mro__", [kind]) if base is kind or not is_library(base.__module__)]
     sources = _sources([*(base.__module__ for base in bases), *also], own=kind.__module__)
     libraries = dict(library_versions())
     if kind.__module__ in released:
@@ -121,6 +121,8 @@ def code_of(kind: type | FunctionType, *also: str) -> Code:
     }
     parts = {f"the version of {base.__name__}": str(vars(base)["version"]) for base in versioned}
     parts |= {"the engine's version": str(engine.VERSION), "the class": kind.__qualname__}
+    if isinstance(fingerprint := vars(kind).get("fingerprint"), str):
+        parts["what the class holds"] = fingerprint
     for name, source in sources.items():
         if name not in covered or source.digest != released.get(name):
             parts[f"the code of {name}"] = source.digest
@@ -142,13 +144,13 @@ forget_unfiled_code = _unfiled_digest.cache_clear
 
 def _versions_of(packages: Iterable[str]) -> dict[str, str]:
     versions = {}
-    for package in filter(_is_library, set(packages) - sys.stdlib_module_names):
+    for package in filter(is_library, set(packages) - sys.stdlib_module_names):
         with suppress(PackageNotFoundError):
             versions[package] = version(package)
     return versions
 
 
-def _is_library(module: str) -> bool:
+def is_library(module: str) -> bool:
     package = module.partition(".")[0]
     if package in _released_packages():
         return False
@@ -174,7 +176,7 @@ def _sources(modules: Iterable[str], own: str = "") -> dict[str, Source]:
     own_file = _find_file(own) if own else None
     near = [str(own_file.parent)] if own_file and "." not in own else []
     sources: dict[str, Source] = {}
-    pending, seen, is_library = list(modules), set(), cache(_is_library)
+    pending, seen, in_library = list(modules), set(), cache(is_library)
     while pending:
         if (name := pending.pop()) in seen:
             continue
@@ -182,7 +184,7 @@ def _sources(modules: Iterable[str], own: str = "") -> dict[str, Source]:
         package = name.partition(".")[0]
         if package == "geobench" and not name.startswith(_FOLLOWED_IN_CORE):
             continue
-        if (package == own.partition(".")[0] or not is_library(package)) and (path := _find_file(name, near)):
+        if (package == own.partition(".")[0] or not in_library(package)) and (path := _find_file(name, near)):
             sources[name] = _source_in_use(name, path)
             pending += sources[name].imports
     return dict(sorted(sources.items()))
@@ -376,5 +378,5 @@ class StateWriter:
         """Of the last object's classes and functions, but for those of libraries."""
         for kind in set(self._code) - self._labels.keys():
             module = kind.__module__ or "builtins"
-            self._labels[kind] = "" if _is_library(module) or module.startswith("geobench.") else code_of(kind).label
+            self._labels[kind] = "" if is_library(module) or module.startswith("geobench.") else code_of(kind).label
         return sorted({self._labels[kind] for kind in self._code} - {""})

@@ -14,14 +14,17 @@ from os import PathLike
 from pathlib import Path
 from pkgutil import resolve_name
 from types import ModuleType
-from typing import Any, Literal, TypeVar, cast, get_args
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeGuard, TypeVar, cast, get_args
 
 import pluggy
 
-from geobench.api import GeobenchError, hooks
+from geobench.api import GeobenchError, Method, hooks
 from geobench.api.errors import first_line, unknown_name
 from geobench.engine.files import watch_files
 from geobench.identity import forget_unfiled_code, released_digests
+
+if TYPE_CHECKING:
+    from torch import nn
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +32,9 @@ Kind = Literal["method", "task", "dataset", "protocol", "perturbation", "suite",
 KINDS: tuple[Kind, ...] = get_args(Kind)
 Target = str | type | Path | Sequence[str]
 """A class or where to import it, a task's file, or a suite's conditions."""
+MethodName: TypeAlias = "str | type[Method] | nn.Module"
+"""A registered name, a class, or a PyTorch module from images to vectors."""
+_MODULES = "a PyTorch module"
 _T = TypeVar("_T")
 
 
@@ -212,11 +218,23 @@ def helpers_importable(*more: Path) -> Iterator[None]:
         sys.path[:] = [folder for folder in sys.path if folder not in added]
 
 
-def registered_name(kind: Kind, given: str | type) -> str:
-    """A class goes by the name that a plugin gave it, or else is registered, MyMethod as my-method."""
+def _is_torch_module(given: object) -> TypeGuard["nn.Module"]:
+    """Without importing torch."""
+    return "torch" in sys.modules and isinstance(given, sys.modules["torch"].nn.Module)
+
+
+def registered_name(kind: Kind, given: object) -> str:
+    """A class goes by the name that a plugin gave it, or else is registered, MyMethod as my-method. So is a module."""
     forget_unfiled_code()
     if isinstance(given, str):
         return given
+    if kind == "method" and _is_torch_module(given):
+        from geobench.modules import method_of
+
+        name, method = method_of(given)
+        name += "-module" * any(spec.name == name and spec.plugin != _MODULES for spec in installed().specs(kind))
+        installed().add_object(kind, name, method, _MODULES)
+        return name
     if not isinstance(given, type):
         raise GeobenchError(f"Give the {kind}'s name or its class, not {type(given).__name__}.")
     if known := [spec.name for spec in installed().specs(kind) if spec.names(given)]:

@@ -3,20 +3,20 @@
 from collections.abc import Mapping
 from typing import Any
 
-from geobench.api import GeobenchError, Method, Runtime
+from geobench.api import GeobenchError, Method, Perturbation, Runtime
 from geobench.api.config import as_typed
 from geobench.api.errors import unknown_name
 from geobench.commands import command, running_methods
 from geobench.pipeline.conditions import Condition, ConditionName, parse_conditions
 from geobench.pipeline.data_checks import Finding, check_data
-from geobench.registry import installed, registered_name
+from geobench.registry import MethodName, installed, registered_name
 from geobench.results.store import PathLike, optional_path
 from geobench.tasks import TaskName, load_task, split_settings
 
 
 @command()
 def check(
-    name: type[Method] | ConditionName | None = None,
+    name: "MethodName | ConditionName | None" = None,
     *,
     task: TaskName | None = None,
     data: PathLike | None = None,
@@ -33,6 +33,8 @@ def check(
     settings, task_options = split_settings(settings)
     if isinstance(name, type):
         name = registered_name("method" if issubclass(name, Method) else "perturbation", name)
+    elif not (name is None or isinstance(name, str | Perturbation)):
+        name = registered_name("method", name)
     known = {spec.name: kind for kind in ("task", "perturbation", "method") for spec in installed().specs(kind)}
     kind = known.get(name.partition(":")[0]) if isinstance(name, str) else name and "perturbation"
     findings, conditions = [], []

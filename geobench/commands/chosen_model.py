@@ -11,7 +11,7 @@ from geobench.commands import running_methods
 from geobench.pipeline.conditions import USUAL_PRIORS
 from geobench.pipeline.image_index import ImageIndex
 from geobench.pipeline.settings import Recipe, lay_settings
-from geobench.registry import installed, registered_name
+from geobench.registry import MethodName, installed, registered_name
 from geobench.reports.rows import find_row
 from geobench.results.checkpoints import weights_digest
 from geobench.results.shortcuts import Shortcut, checkpoint_stamps
@@ -25,18 +25,20 @@ class ChosenModel:
     def __init__(
         self,
         store: Store,
-        method: str | type[Method] | None,
+        method: "MethodName | None",
         run: RunName | None,
         task: str | None,
         preset: str | None,
         settings: Mapping[str, Any] | None,
         device: str | None,
     ) -> None:
-        if run is not None and (method or preset):
+        if run is not None and (method is not None or preset):
             raise GeobenchError("A run has its own method and preset. Give either --run or --method.")
         self._store, self._preset, self._device = store, preset, device
         self._record = record = (row := find_row(store, run, task)).first if run is not None else None
-        self._method = record.method.name if record else registered_name("method", method or DEFAULT_METHOD)
+        self._method = (
+            record.method.name if record else registered_name("method", DEFAULT_METHOD if method is None else method)
+        )
         self._spec = installed().find("method", self._method)
         self._settings, for_images = split_settings(settings)
         self.name = row.name if record else self._spec.name + f"/{preset}" * bool(preset)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from geobench.api import Embeddings, GeobenchError, Method, Sample
+from geobench.api import Embeddings, GeobenchError, Sample
 from geobench.api.folders import image_paths
 from geobench.commands import command, running_methods
 from geobench.engine.devices import choose_runtime
@@ -14,7 +14,7 @@ from geobench.pipeline.fitting import open_checkpoint, untrained_weights
 from geobench.pipeline.image_index import ImageIndex
 from geobench.pipeline.model import FittedModel
 from geobench.pipeline.settings import lay_settings
-from geobench.registry import registered_name
+from geobench.registry import MethodName, registered_name
 from geobench.results.cache import save_arrays
 from geobench.results.store import PathLike
 from geobench.tasks import ImageSettings, split_settings
@@ -28,7 +28,7 @@ class EmbeddedImages(NamedTuple):
 @command()
 @running_methods()
 def embed(
-    method: str | type[Method],
+    method: MethodName,
     images: PathLike | Iterable[PathLike],
     *,
     to: PathLike | None = None,

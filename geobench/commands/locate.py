@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, overload
 import numpy as np
 from numpy.typing import NDArray
 
-from geobench.api import GeobenchError, Location, Method, Model, Sample, images_below
+from geobench.api import GeobenchError, Location, Model, Sample, images_below
 from geobench.api.folders import IMAGE_SUFFIXES, image_paths
 from geobench.commands import command
 from geobench.commands.chosen_model import ChosenModel
@@ -17,6 +17,7 @@ from geobench.engine.images import PerturbedSample
 from geobench.engine.metadata import read_metadata
 from geobench.engine.ranking import best_columns, metres_between
 from geobench.engine.threads import map_quick
+from geobench.registry import MethodName
 from geobench.reports.locations import FORMATS, LocatedPhoto, write_locations
 from geobench.results.store import PathLike, RunName, Store, optional_path
 
@@ -48,7 +49,7 @@ def locate(
     *,
     map: PathLike | None = None,
     gallery: PathLike | None = None,
-    method: str | type[Method] | None = None,
+    method: "MethodName | None" = None,
     run: RunName | None = None,
     preset: str | None = None,
     settings: Mapping[str, Any] | None = None,

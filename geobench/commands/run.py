@@ -4,14 +4,14 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, overload
 
-from geobench.api import GeobenchError, Method
+from geobench.api import GeobenchError
 from geobench.api.config import as_typed
 from geobench.commands import command, running_methods
 from geobench.identity import FILE_DIGEST
 from geobench.pipeline.conditions import ConditionName, parse_conditions
 from geobench.pipeline.repeats import Repeat
 from geobench.pipeline.settings import lay_settings
-from geobench.registry import installed, registered_name
+from geobench.registry import MethodName, installed, registered_name
 from geobench.reports import tracking
 from geobench.reports.leaderboard import write_leaderboards
 from geobench.reports.tables import Table
@@ -26,13 +26,11 @@ _ROUNDING = 1e-6
 
 
 @overload
-def run(
-    method: str | type[Method], task: TaskName = ..., *, dry_run: Literal[False] = ..., **options: Any
-) -> Record: ...
+def run(method: MethodName, task: TaskName = ..., *, dry_run: Literal[False] = ..., **options: Any) -> Record: ...
 @overload
-def run(method: str | type[Method], task: TaskName = ..., *, dry_run: bool, **options: Any) -> "Record | DryRun": ...
+def run(method: MethodName, task: TaskName = ..., *, dry_run: bool, **options: Any) -> "Record | DryRun": ...
 def run(  # type: ignore[misc]
-    method: str | type[Method],
+    method: MethodName,
     task: TaskName = "demo",
     *,
     data: PathLike | None = None,
@@ -53,7 +51,8 @@ def run(  # type: ignore[misc]
 ) -> "Record | DryRun":
     """Train and evaluate a method on a task, write the record, log it to MLflow and update the leaderboard.
 
-    The method, the task and each perturbation are a name or your own class; a task can also be its `.toml` file.
+    The method, the task and each perturbation are a name or your own class; a task can also be its `.toml` file,
+    and the method any `torch.nn.Module` from images to vectors.
     Stages that have finished before in `out` are not repeated unless `force` is given, and an interrupted one resumes.
     With `checkpoint`, those weights are evaluated and nothing is trained. With `validation`, the dataset's validation
     splits are scored and its test splits are not. The images below `distractors` join the satellite gallery.
