@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from geobench.commands.results import cache as cache
     from geobench.commands.results import compare as compare
     from geobench.commands.results import leaderboard as leaderboard
+    from geobench.commands.results import load_results as load_results
     from geobench.commands.results import sync as sync
     from geobench.commands.results import ui as ui
     from geobench.commands.run import rerun as rerun
@@ -35,6 +36,7 @@ _HOMES = {
     "leaderboard": "commands.results",
     "list": "commands.catalog",
     "load_plugin": "registry",
+    "load_results": "commands.results",
     "locate": "commands.locate",
     "report": "commands.report",
     "rerun": "commands.run",

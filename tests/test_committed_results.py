@@ -62,3 +62,18 @@ def test_recorded_recalls_follow_from_the_per_query_ranks():
     for record, score in scores:
         ranks = STORE.outcomes(record, score.split, score.condition, "rank")["rank"]
         assert score.value == pytest.approx(100 * (ranks == 1).mean())
+
+
+def test_a_users_run_is_ranked_among_the_shipped_baselines_of_the_same_data():
+    """A committed record under another name stands in for a run on that data."""
+    record = STORE.find_records("f9b93ad70a95")[0]
+    mine = record.model_copy(update={"id": "0123456789ab", "name": "mine"})
+    Store().copy(mine, STORE)
+    board = geobench.leaderboard("naip")[0].read_text("utf-8")
+    assert re.search(r"\| sdpl \(baseline\) +\| 65\.35.*\| mine +\| 38\.86", board, re.S)
+    assert {*re.findall(r"\]\((.*?)\)", board)} == {"../records/naip/0123456789ab.json"}
+    assert geobench.compare("mine", "sdpl").verdict.startswith("sdpl (baseline) beats mine by 26.5 points")
+    assert len(geobench.load_results().id.unique()) == 1
+
+    Store().copy(mine.model_copy(update={"data": mine.data.model_copy(update={"fingerprint": "other"})}), STORE)
+    assert "(baseline)" not in geobench.leaderboard("naip")[0].read_text("utf-8")

@@ -1,4 +1,4 @@
-"""The commands that work on an output folder: `compare`, `leaderboard`, `sync`, `ui` and `cache`."""
+"""The commands that work on an output folder: `compare`, `load_results`, `leaderboard`, `sync`, `ui` and `cache`."""
 
 import logging
 import os
@@ -8,7 +8,7 @@ import socket
 import subprocess
 import sys
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from geobench.api import GeobenchError
 from geobench.api.errors import unknown_name
@@ -16,11 +16,16 @@ from geobench.commands import command
 from geobench.engine.progress import activity
 from geobench.pipeline.conditions import complete_suites
 from geobench.reports import tracking
+from geobench.reports.baselines import baselines_for
 from geobench.reports.comparison import Comparison, compare_rows
 from geobench.reports.leaderboard import publish, quoted_files, write_leaderboards
 from geobench.reports.rows import find_row
 from geobench.results.cache import PARTIAL, STAGES, clear_stage, stage_files
+from geobench.results.record import Record
 from geobench.results.store import PathLike, RunName, Store
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 log = logging.getLogger(__name__)
 
@@ -36,8 +41,31 @@ def compare(a: RunName, b: RunName, *, task: str | None = None, out: PathLike | 
     Runs of different tasks, task versions or test data are refused.
     """
     store = Store(out)
-    first, second = find_row(store, a, task), find_row(store, b, task)
+    given = [run for run in (a, b) if isinstance(run, Record)]
+    baselines = baselines_for(given or store.records(task), store) if len(given) < 2 else []
+    first, second = find_row(store, a, task, baselines), find_row(store, b, task, baselines)
     return compare_rows(first, second, store, complete_suites(first.conditions))
+
+
+@command()
+def load_results(out: PathLike | None = None, task: str | None = None) -> "pd.DataFrame":
+    """A row for each score of each record in `out`, oldest first."""
+    import pandas as pd  # slow to import
+
+    def facts(record: Record) -> dict[str, Any]:
+        method, data = record.method, record.data
+        return {
+            **{"task": record.task.name, "name": record.name, "method": method.name, "preset": method.preset},
+            **{"seed": record.seed, "id": record.id, "created": record.created, "code": method.code},
+            **{"precision": record.precision, "data": data.status, "fingerprint": data.fingerprint[:12]},
+            **{"leaked": bool(data.leaks), "settings": method.config},
+        }
+
+    return pd.DataFrame(
+        facts(record) | dict(score) | {"unit": record.protocol.metrics[score.metric].unit}
+        for record in Store(out).all_records(task)
+        for score in record.all_scores
+    )
 
 
 @command()

@@ -15,6 +15,7 @@ from geobench.api import GeobenchError, Metric, Protocol
 from geobench.api.config import read_toml
 from geobench.engine.files import write_text
 from geobench.registry import installed
+from geobench.reports.baselines import MARK, baselines_for
 from geobench.reports.rows import LeaderboardRow, all_conditions, group_records, scored_alike
 from geobench.reports.significance import LEVEL, Seeds, corrected, gap_between
 from geobench.reports.summary import condition_title, footnote, metrics_of
@@ -39,11 +40,13 @@ _QUOTED = "geobench did not measure these. Arithmetic says whether the official 
 
 
 def write_leaderboards(store: Store, tasks: Iterable[str]) -> list[Path]:
-    """Rebuild the boards from the records."""
+    """Rebuild the boards from the records, among the baselines that they compare with."""
     paths = []
     with store.lock("leaderboards"):
         for task in sorted(tasks):
-            paths.append(write_text(store.leaderboard_path(task), render_leaderboard(task, store.records(task), store)))
+            records = store.records(task)
+            board = render_leaderboard(task, records + baselines_for(records, store), store)
+            paths.append(write_text(store.leaderboard_path(task), board))
     return paths
 
 
@@ -189,7 +192,9 @@ def _facts(row: LeaderboardRow, records_link: str) -> list[str]:
     record = row.first
     speed = max(filter(None, (r.throughput for r in row.records)), key=lambda t: t.images, default=None)
     links = (
-        f"[{r.seed}: {escape_markdown(r.id)}]({quote(f'{records_link}/{r.task.name}/{r.id}.json')})"
+        f"{r.seed}: {escape_markdown(r.id)}"
+        if r.name.endswith(MARK)
+        else f"[{r.seed}: {escape_markdown(r.id)}]({quote(f'{records_link}/{r.task.name}/{r.id}.json')})"
         for r in sorted(row.records, key=lambda r: r.seed)
     )
     return [

@@ -146,9 +146,9 @@ def _with_format_1_joined(groups: list[list[Record]]) -> list[list[Record]]:
     return groups
 
 
-def find_row(store: Store, run: RunName, task: str | None) -> LeaderboardRow:
+def find_row(store: Store, run: RunName, task: str | None, also: Sequence[Record] = ()) -> LeaderboardRow:
     """The one row that a user means. Of rows that differ only in their code, that is the newest."""
-    rows = sorted(group_records(store.find_records(run, task)), key=lambda row: row.records[-1].created)
+    rows = sorted(group_records(store.find_records(run, task, also)), key=lambda row: row.records[-1].created)
     if len({_recipe_key(row.first) for row in rows}) > 1:
         choices = ", ".join(f"{row.first.id} ({row.first.task.name})" for row in rows)
         raise GeobenchError(f"Several different runs are named {run}: {choices}. Give one's id, or --task.")

@@ -1,15 +1,21 @@
 """The record of a run. It is the truth: MLflow and the leaderboards are rebuilt from it."""
 
+from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, Self
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
 
 from pydantic import BaseModel
 
 from geobench.api import Curves, GeobenchError, Metric, Protocol
 from geobench.api.errors import unknown_name
+from geobench.results.outcomes import CLEAN as CLEAN
+from geobench.results.outcomes import as_frame, read_outcomes
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 SCHEMA_VERSION = 2
-CLEAN = "clean"
 
 
 class Score(BaseModel, frozen=True, ser_json_inf_nan="strings"):
@@ -183,6 +189,13 @@ class Throughput(BaseModel):
         return self.images / self.seconds
 
 
+@dataclass(frozen=True)
+class _Home:
+    """Copies of a record are equal wherever they lie."""
+
+    folder: Path = field(default=Path(), compare=False)
+
+
 class Record(BaseModel):
     schema_version: int = SCHEMA_VERSION
     id: str
@@ -218,6 +231,21 @@ class Record(BaseModel):
     """The file of per-query outcomes, beside the record."""
     suspects: str | None = None
     """The file of training labels that the method took to be wrong, beside the record."""
+    _home: _Home = _Home()
+
+    def lies_in(self, folder: Path) -> Self:
+        self._home = _Home(folder)
+        return self
+
+    def queries(self, split: str | None = None, condition: str = CLEAN) -> "pd.DataFrame":
+        """A row for each query of a split, by default the first, with its outcomes and what it `retrieved`."""
+        split = split or next(iter(self.data.splits))
+        if split not in self.data.splits:
+            raise unknown_name("split", split, self.data.splits)
+        if condition not in (tested := {score.condition for score in self.all_scores if score.split == split}):
+            raise unknown_name(f"condition of {split}", condition, tested)
+        outcomes = read_outcomes(self._home.folder / self.outcomes, split, condition)
+        return as_frame(outcomes, self.data.splits[split].queries)
 
     @property
     def all_scores(self) -> list[Score]:

@@ -3,14 +3,11 @@
 import json
 import logging
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from filelock import FileLock, Timeout
-from numpy.lib.npyio import NpzFile
 from pydantic import BaseModel
 
 from geobench.api import GeobenchError, Outcomes
@@ -18,6 +15,7 @@ from geobench.api.errors import first_line, unknown_name
 from geobench.engine.files import as_csv, write_text
 from geobench.results.cache import save_arrays
 from geobench.results.migrations import migrate_record
+from geobench.results.outcomes import open_outcomes, read_outcomes, save_outcomes
 from geobench.results.record import CLEAN, SCHEMA_VERSION, Record
 
 log = logging.getLogger(__name__)
@@ -25,8 +23,6 @@ log = logging.getLogger(__name__)
 PathLike = str | os.PathLike[str]
 RunName = Record | PathLike
 """A record, its file, its id or the start of that, or a name on the leaderboard, which stands for all its seeds."""
-_KEPT_ONCE = ("query", "place")
-"""Outcomes that a condition has only where they differ from the clean ones."""
 
 
 def optional_path(path: PathLike | None) -> Path | None:
@@ -97,13 +93,8 @@ class Store:
     ) -> None:
         """The record comes last: once it exists, the run is whole."""
         path = self.record_path(record.task.name, record.id)
-        arrays = {
-            f"{split}/{condition}/{name}": array
-            for (split, condition), part in outcomes.items()
-            for name, array in part.items()
-            if condition == CLEAN or name not in _KEPT_ONCE or not np.array_equal(array, outcomes[split, CLEAN][name])
-        }
-        save_arrays(path.with_name(record.outcomes), arrays, compress=True)
+        save_outcomes(path.with_name(record.outcomes), outcomes)
+        record.lies_in(path.parent)
         if record.suspects:
             write_text(
                 path.with_name(record.suspects),
@@ -114,7 +105,7 @@ class Store:
     def copy(self, record: Record, source: "Store") -> None:
         """A record of another store with its outcomes, less the private ones. The suspects' file stays behind."""
         without = record.protocol.private_outcomes
-        with source._archive(record) as archive:
+        with open_outcomes(source._outcomes_path(record)) as archive:
             arrays = {key: archive[key] for key in archive.files if key.rpartition("/")[2] not in without}
         save_arrays(self.record_path(record.task.name, record.id).with_name(record.outcomes), arrays, compress=True)
         self._write_record(record)
@@ -124,28 +115,17 @@ class Store:
 
     def outcomes(self, record: Record, split: str, condition: str = CLEAN, only: str | None = None) -> Outcomes:
         """What happened to each query, or `only` one array of it."""
-        with self._archive(record) as archive:
-            if only:
-                return {only: archive[f"{split}/{condition}/{only}"]}
-            keys = [key for name in _KEPT_ONCE if (key := f"{split}/{CLEAN}/{name}") in archive]
-            keys += [key for key in archive.files if key.rpartition("/")[0] == f"{split}/{condition}"]
-            return {key.rpartition("/")[2]: archive[key] for key in keys}
+        return read_outcomes(self._outcomes_path(record), split, condition, only)
 
-    @contextmanager
-    def _archive(self, record: Record) -> Iterator[NpzFile]:
-        path = self._folders.get(record.id, self.root / "records" / record.task.name) / record.outcomes
-        try:
-            with path.open("rb") as file, np.load(file) as archive:
-                yield archive
-        except Exception as error:  # zipfile, zlib and numpy each have their own errors for damage
-            raise GeobenchError(f"The per-query outcomes {path} cannot be read ({first_line(error)}).") from error
+    def _outcomes_path(self, record: Record) -> Path:
+        return self._folders.get(record.id, self.root / "records" / record.task.name) / record.outcomes
 
     def find(self, task: str, run_id: str) -> Record | None:
         """A finished run, if all its files are there and whole."""
         if not (path := self.record_path(task, run_id)).exists():
             return None
         try:
-            with self._archive(record := read_record(path)) as archive:
+            with open_outcomes(self._outcomes_path(record := read_record(path))) as archive:
                 if archive.zip is None or archive.zip.testzip():
                     raise ValueError("a checksum is wrong")
             if record.suspects and not path.with_name(record.suspects).exists():
@@ -190,21 +170,26 @@ class Store:
         self.require_records(task)
         return sorted(self.records(task), key=lambda record: record.created)
 
-    def find_records(self, run: RunName, task: str | None = None) -> list[Record]:
+    def find_records(self, run: RunName, task: str | None = None, also: Sequence[Record] = ()) -> list[Record]:
+        """`also` are records from elsewhere, for a name or id that none of this folder has."""
         if isinstance(run, Record):
             return [run]
         if str(run).lower().endswith(".json"):
             return [self.open(Path(run).expanduser())]
         records, text = self.all_records(task), str(run).strip()
-        named = [record for record in records if record.name == text]
-        if named := named or [record for record in records if record.name.startswith(f"{text} (")]:  # less its marks
-            return named
-        by_id = [record for record in records if len(text) >= 4 and record.id.startswith(text.lower())]
-        if len(by_id) > 1:
-            raise GeobenchError(f"Both {by_id[0].id} and {by_id[1].id} start with {text}. Give more of the id.")
-        if not by_id:
-            raise unknown_name("run", text, {record.name for record in records})
-        return by_id
+        if not (found := _called(text, records) or _called(text, also)):
+            raise unknown_name("run", text, {record.name for record in (*records, *also)})
+        return found
+
+
+def _called(text: str, records: Sequence[Record]) -> list[Record]:
+    named = [record for record in records if record.name == text]
+    if named := named or [record for record in records if record.name.startswith(f"{text} (")]:  # less its marks
+        return named
+    by_id = [record for record in records if len(text) >= 4 and record.id.startswith(text.lower())]
+    if len(by_id) > 1:
+        raise GeobenchError(f"Both {by_id[0].id} and {by_id[1].id} start with {text}. Give more of the id.")
+    return by_id
 
 
 def read_record(path: Path) -> Record:
@@ -212,6 +197,6 @@ def read_record(path: Path) -> Record:
         values = json.loads(path.read_bytes())
         if values["schema_version"] > SCHEMA_VERSION:
             raise GeobenchError(f"The record {path} was written by a newer geobench.")
-        return Record.model_validate(migrate_record(values))
+        return Record.model_validate(migrate_record(values)).lies_in(path.absolute().parent)
     except (KeyError, OSError, TypeError, ValueError) as error:
         raise GeobenchError(f"The record {path} cannot be read ({first_line(error)}).") from error

@@ -28,7 +28,7 @@ class SiftConfig(Config):
     """A finer map is shrunk to this many metres in a pixel."""
     ratio: float = Field(0.95, gt=0, le=1)
     """Of the distances to the nearest descriptor and the next. The vote removes most false matches, so it is lax."""
-    inliers: int = Field(6, ge=3)
+    inliers: int = Field(4, ge=3)
     """From which a photo counts as found."""
 
 

@@ -124,6 +124,7 @@ def rank_answers(blocks: Iterable[tuple[Indices, Similarities]], split: Split, a
     outcomes: Outcomes = {
         "query": np.array([query.id for query in split.queries]),
         "place": np.array([query.place for query in split.queries]),
+        "gallery": np.array([sample.id for sample in split.gallery]),
         "gallery_size": np.array(len(split.gallery)),
         "top": np.zeros((count, min(TOP, len(split.gallery))), np.int32),
     }
