@@ -13,9 +13,11 @@ from mlflow.artifacts import list_artifacts
 
 import geobench
 from fakes import write_picture
+from geobench.reports import tracking
 from geobench.reports.tracking import embedded_uri
 from geobench.results.store import Store
-from helpers import run_tiny
+from geobench_plugins.crossview.classification import PlaceClassification
+from helpers import TINY_SDPL, run_tiny
 
 
 def runs_in(uri, task="university1652"):
@@ -152,3 +154,49 @@ def test_labels_that_differ_only_in_punctuation_have_their_own_metrics(tmp_path)
     logged = sorted(value for key, value in metrics.items() if key.startswith("by_label/ap/"))
     assert logged == sorted({score.value for score in record.label_scores if score.metric == "ap"})
     assert len(logged) == 4
+
+
+def test_curves_grow_while_a_run_trains_and_a_failure_is_marked(university, monkeypatch):
+    forward, seen = PlaceClassification.forward, []
+
+    def watched(self, batch):
+        client, (run,) = runs_in(embedded_uri(Store()))
+        lengths = [len(client.get_metric_history(run.info.run_id, f"train/{name}")) for name in ("loss", "lr")]
+        seen.append((run.info.status, run.data.params["rings"], *lengths))
+        if len(seen) == 5:
+            raise RuntimeError("a fault in the method")
+        return forward(self, batch)
+
+    monkeypatch.setattr(PlaceClassification, "forward", watched)
+    monkeypatch.setattr(tracking, "SECONDS_BETWEEN_UPDATES", 0)
+    with pytest.raises(RuntimeError, match="a fault"):
+        run_tiny("sdpl", university, settings={"epochs": 3}, mlflow=True)
+    assert seen == [("RUNNING", "2", epochs, epochs) for epochs in (0, 0, 1, 1, 2)]
+    assert [run.info.status for run in runs_in(embedded_uri(Store()))[1]] == ["FAILED"]
+
+
+def test_a_killed_run_resumes_into_the_same_mlflow_run(university, caplog):
+    settings = TINY_SDPL | {"epochs": 4}
+    script = f"""
+import os, signal, geobench
+from geobench.engine import trainer
+from geobench.reports import tracking
+trainer.SECONDS_BETWEEN_SAVES = tracking.SECONDS_BETWEEN_UPDATES = 0
+report = trainer.report_curves
+trainer.report_curves = lambda own: (report(own), len(own["loss"]) == 2 and os.kill(os.getpid(), signal.SIGKILL))
+geobench.run("sdpl", "university1652", data={str(university)!r}, settings={settings}, device="cpu")
+"""
+    assert subprocess.run([sys.executable, "-c", script], check=False).returncode == -9
+    client, (killed,) = runs_in(embedded_uri(Store()))
+    assert len(client.get_metric_history(killed.info.run_id, "train/loss")) == 2
+    with caplog.at_level("INFO", "geobench"):
+        record = run_tiny("sdpl", university, settings=settings, mlflow=True)
+    assert "Resuming training after step 3" in caplog.text
+    (run,) = client.search_runs([killed.info.experiment_id], run_view_type=3)
+    assert (run.info.run_id, run.info.status, run.data.tags["code"]) == (
+        killed.info.run_id,
+        "FINISHED",
+        record.method.code,
+    )
+    steps = [point.step for point in client.get_metric_history(run.info.run_id, "train/loss")]
+    assert (sorted({*steps}), run.data.metrics["train/loss"]) == ([1, 2, 3, 4], record.training.curves["loss"][-1])

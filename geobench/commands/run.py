@@ -1,6 +1,7 @@
 """`geobench run` and `geobench rerun`."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, overload
 
@@ -90,7 +91,8 @@ def run(  # type: ignore[misc]
         plan = Plan(task_file, recipe, conditions, given, sources, store, validation, force, dry_run, repeat.data)
         if dry_run:
             return plan.dry_run()
-        repeat.remember(plan, record := execute(plan))
+        tracker = partial(tracking.live_run, store, tracking_uri) if mlflow else None
+        repeat.remember(plan, record := execute(plan, tracker))
         return announced(record)
 
     with command():

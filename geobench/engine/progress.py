@@ -4,11 +4,14 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 from tqdm.auto import tqdm
+
+from geobench.api import Curves
 
 if TYPE_CHECKING:
     _Tqdm = tqdm[Any]
@@ -90,3 +93,21 @@ def never_silent() -> Iterator[None]:
         ended.set()
         thread.join()
         _listening.release()
+
+
+_curve_listener: ContextVar[Callable[[Curves], None] | None] = ContextVar("curve_listener", default=None)
+
+
+def report_curves(curves: Curves) -> None:
+    """Show the curves so far in MLflow. Call it after each epoch, with what `fit` would return if it ended now."""
+    if listener := _curve_listener.get():
+        listener(curves)
+
+
+@contextmanager
+def curves_going_to(listener: Callable[[Curves], None]) -> Iterator[None]:
+    token = _curve_listener.set(listener)
+    try:
+        yield
+    finally:
+        _curve_listener.reset(token)

@@ -20,7 +20,7 @@ from geobench.engine.distributed import mean_over_processes, share_batch_norm
 from geobench.engine.files import atomic_write
 from geobench.engine.layers import convolve_linear_layers, subsample_narrow_convolutions
 from geobench.engine.optimisation import TrainingConfig, lr_factor, make_optimizer
-from geobench.engine.progress import progress_bar
+from geobench.engine.progress import progress_bar, report_curves
 
 log = logging.getLogger(__name__)
 
@@ -98,6 +98,8 @@ def train(
                 )
             if progress.steps_done % loader.steps_per_epoch == 0:
                 bar.set_postfix_str(_finish_epoch(progress, loader.steps_per_epoch), refresh=False)
+                progress.curves.setdefault("lr", []).append(config.lr * lr_factor(config, step, loader.steps_per_epoch))
+                report_curves(progress.curves)
             bar.update()
             if distributed.rank() == 0 and time.monotonic() - saved_at >= SECONDS_BETWEEN_SAVES:
                 _save(state_file, stateful, progress)

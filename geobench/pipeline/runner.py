@@ -2,15 +2,19 @@
 
 import logging
 import platform
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import partial
 from importlib.metadata import version
 from itertools import groupby
 
 import numpy as np
 
-from geobench.api import GeobenchError, Outcomes
+from geobench.api import Curves, GeobenchError, Outcomes
 from geobench.engine.devices import hardware_name
+from geobench.engine.progress import curves_going_to
 from geobench.identity import library_versions
 from geobench.pipeline.conditions import Condition, complete_suites
 from geobench.pipeline.model import FeatureCache, FittedModel, Stopwatch, model_key
@@ -18,7 +22,7 @@ from geobench.pipeline.plan import UNKNOWN_TRAINING, Plan
 from geobench.pipeline.repeats import FINISHED_BEFORE
 from geobench.results.cache import clear_stage, load_cached, save_arrays
 from geobench.results.checkpoints import Checkpoint, CheckpointMetadata
-from geobench.results.record import CLEAN, DataInfo, Record, TaskInfo, Throughput, TrainingInfo, WeightsInfo
+from geobench.results.record import CLEAN, DataInfo, Record, StartedRun, TaskInfo, Throughput, TrainingInfo, WeightsInfo
 from geobench.results.scores import Summary, summarise
 from geobench.tasks import Task
 
@@ -42,8 +46,13 @@ class RunResults:
         return [(condition, photo, label, int(given), int(not given)) for condition, photo, label, given in each]
 
 
-def execute(plan: Plan) -> Record:
-    """The plan's record: the stored one if this very run has finished before."""
+CurveListener = Callable[[str, Curves], None]
+"""Gets the condition under which a model is being fitted, and its curves so far."""
+Tracker = Callable[[StartedRun], AbstractContextManager[CurveListener]]
+
+
+def execute(plan: Plan, tracker: Tracker | None = None) -> Record:
+    """The plan's record: the stored one if this very run has finished before. `tracker` surrounds any other."""
     stopwatch, store = Stopwatch(), plan.store
     for line in plan.opening_lines():
         log.info("%s", line)
@@ -58,22 +67,28 @@ def execute(plan: Plan) -> Record:
             return finished
         for reason in filter(None, [plan.inputs.change, plan.why_from_scratch]):
             log.warning("%s", reason)
-        with plan.inputs.watching():
-            results = _compute(plan, stopwatch)
-        with stopwatch.timing("score"):
-            suites = complete_suites([condition.name for condition in plan.conditions])
-            summary = summarise(plan.protocol, plan.protocol_info, results.outcomes, suites)
-        record = _make_record(plan, results, summary, stopwatch)
-        store.save(record, summary.outcomes, results.suspects)
+        recipe = plan.recipe
+        settings = {key: recipe.values[key] for key in (recipe.read_by("embed") if plan.given else recipe.settings)}
+        started = StartedRun(
+            run_id, recipe.label, plan.task.name, recipe.runtime.seed, bool(plan.why_from_scratch), settings
+        )
+        with tracker(started) if tracker else nullcontext(lambda *_: None) as listener:
+            with plan.inputs.watching():
+                results = _compute(plan, stopwatch, listener)
+            with stopwatch.timing("score"):
+                suites = complete_suites([condition.name for condition in plan.conditions])
+                summary = summarise(plan.protocol, plan.protocol_info, results.outcomes, suites)
+            record = _make_record(plan, results, summary, stopwatch)
+            store.save(record, summary.outcomes, results.suspects)
         return record
 
 
-def _compute(plan: Plan, stopwatch: Stopwatch) -> RunResults:
+def _compute(plan: Plan, stopwatch: Stopwatch, listener: CurveListener) -> RunResults:
     force = bool(plan.why_from_scratch)
     features = FeatureCache(plan.store.cache, plan.recipe.runtime, force)
 
     def fitted(condition: str) -> Checkpoint:
-        with stopwatch.timing("fit"):
+        with stopwatch.timing("fit"), curves_going_to(partial(listener, condition)):
             return plan.given or plan.fits[condition].checkpoint(features, force)
 
     results = RunResults(fitted(CLEAN))

@@ -1,24 +1,26 @@
-"""Copies records into MLflow: an experiment for each task, a run for each record."""
+"""Shows runs in MLflow as they go, and completes them from their records: an experiment for each task."""
 
 import json
 import logging
 import os
 import re
 import tempfile
+import time
 import uuid
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote
 
+from geobench.api import Curves
 from geobench.api.errors import first_line
-from geobench.engine.files import atomic_write
+from geobench.engine.files import atomic_write, unwatched
 from geobench.engine.progress import activity
 from geobench.identity import digest
 from geobench.reports.mlflow_store import ARTIFACTS, finished_runs, follow_move, local_path, set_aside_if_damaged
-from geobench.results.record import CLEAN, Record
+from geobench.results.record import CLEAN, Record, StartedRun
 from geobench.results.store import Store
 
 log = logging.getLogger(__name__)
@@ -29,8 +31,13 @@ ENVIRONMENT_DEFAULTS = {
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",  # MLflow's own default waits minutes for a server that is down
     "MLFLOW_SQLALCHEMYSTORE_POOLCLASS": "NullPool",  # a kept connection would go on writing to a file that has moved
 }
+SECONDS_BETWEEN_UPDATES = 2.0
 _BY_LABEL = "by_label"
+_OF_THE_RUN = ("method", "preset", "seed", "precision")  # a setting of such a name gives way to the run's own
 _DATABASE_SCHEMES = ("sqlite", "postgresql", "mysql", "mssql")
+
+Point = tuple[str, int, float]
+"""A metric's name, a step and a value."""
 
 
 def tracking_uri(store: Store, requested: str | None = None) -> str:
@@ -71,26 +78,111 @@ def log_records(
     return True
 
 
-def _log_records(records: Sequence[Record], store: Store, uri: str, files: Mapping[str, bytes]) -> None:
-    file, lost = store.root / "mlflow.db", []
-    is_embedded = (
-        uri.startswith("sqlite:///") and Path(unquote(uri.removeprefix("sqlite:///"))).resolve() == file.resolve()
-    )
-    if is_embedded and file.exists() and set_aside_if_damaged(file):
-        lost = store.records()
-    if is_embedded and not file.exists():
+@contextmanager
+def live_run(store: Store, requested_uri: str | None, run: StartedRun) -> Iterator[Callable[[str, Curves], None]]:
+    """Open until `log_records` completes it. A failure here stops the updates, and that function then warns of it."""
+    live = _LiveRun(store, tracking_uri(store, requested_uri))
+    try:
+        live.start(run)
+        yield live.update
+    except BaseException as error:
+        live.end("FAILED" if isinstance(error, Exception) else "KILLED")
+        raise
+
+
+class _LiveRun:
+    def __init__(self, store: Store, uri: str) -> None:
+        self._store, self._uri, self._run_id = store, uri, ""
+        self._client: Any = None
+        self._logged, self._updated = set[Point](), -SECONDS_BETWEEN_UPDATES
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            with unwatched(), self._store.lock("mlflow"), _mlflow_environment():
+                yield
+        except Exception:
+            self._run_id = ""
+
+    def start(self, run: StartedRun) -> None:
+        """It takes over the MLflow run of an earlier attempt, as it does that attempt's training."""
+        with activity("Logging to MLflow"), self._writing():
+            lost = _mend(self._store, self._uri)
+            self._client = client = _connect(self._store, self._uri, lost)
+            experiment = _experiment(client, run.task, self._store, self._uri)
+            earlier = _unfinished(client.search_runs([experiment], f"tags.record = '{run.id}'"))
+            if earlier and not run.is_from_scratch:
+                self._run_id, self._logged = earlier.info.run_id, _logged_points(client, earlier)
+                client.update_run(self._run_id, "RUNNING")
+                return
+            tags = {"record": run.id, "mlflow.source.name": "geobench"}
+            self._run_id = client.create_run(experiment, None, tags, f"{run.name[:180]} seed={run.seed}").info.run_id
+            _log(client, self._run_id, (), {key: own for key, own in run.settings.items() if key not in _OF_THE_RUN})
+
+    def update(self, condition: str, curves: Curves) -> None:
+        if self._run_id and time.monotonic() - self._updated >= SECONDS_BETWEEN_UPDATES:
+            new = {*_keyed(_curve_points(condition, curves))} - self._logged
+            with self._writing():
+                _log(self._client, self._run_id, sorted(new), {})
+            self._logged, self._updated = self._logged | new, time.monotonic()
+
+    def end(self, status: str) -> None:
+        if self._run_id:
+            with self._writing():
+                self._client.set_terminated(self._run_id, status)
+
+
+def _unfinished(runs: Sequence[Any]) -> Any:
+    """The newest, if it holds no scores yet."""
+    return runs[0] if runs and runs[0].info.status != "FINISHED" and "code" not in runs[0].data.tags else None
+
+
+def _logged_points(client: Any, run: Any) -> set[Point]:
+    histories = (client.get_metric_history(run.info.run_id, key) for key in run.data.metrics)
+    return {(point.key, point.step, point.value) for history in histories for point in history}
+
+
+def _log(client: Any, run_id: str, points: Iterable[Point], parameters: Mapping[str, Any]) -> None:
+    from mlflow.entities import Metric, Param
+
+    metrics = [Metric(key, value, time.time_ns() // 1_000_000, step) for key, step, value in points]
+    params = [Param(key, own if isinstance(own, str) else json.dumps(own)) for key, own in parameters.items()]
+    client.log_batch(run_id, metrics, params)
+
+
+def _is_embedded(store: Store, uri: str) -> bool:
+    file = Path(unquote(uri.removeprefix("sqlite:///")))
+    return uri.startswith("sqlite:///") and file.resolve() == (store.root / "mlflow.db").resolve()
+
+
+def _mend(store: Store, uri: str) -> list[Record]:
+    """Makes the embedded store if it is missing or damaged. Gives the records that a damaged one held."""
+    if not _is_embedded(store, uri):
+        return []
+    file = store.root / "mlflow.db"
+    lost = store.records() if file.exists() and set_aside_if_damaged(file) else []
+    if not file.exists():
         _create_embedded_store(store)
-    if is_embedded and records and not (files or lost):
-        finished = finished_runs(file)
-        if not (
-            records := [record for record in records if not _is_whole(record, store, *finished.get(record.id, (0, "")))]
-        ):
-            return
+    return lost
+
+
+def _connect(store: Store, uri: str, lost: Sequence[Record]) -> Any:
     client = _client(uri)
     if is_database(uri):
-        follow_move(uri, store.root, is_embedded)
+        follow_move(uri, store.root, _is_embedded(store, uri))
     for record in lost:
         _logged_run(client, record, store, uri)
+    return client
+
+
+def _log_records(records: Sequence[Record], store: Store, uri: str, files: Mapping[str, bytes]) -> None:
+    lost = _mend(store, uri)
+    if _is_embedded(store, uri) and records and not (files or lost):
+        finished = finished_runs(store.root / "mlflow.db")
+        records = [record for record in records if not _is_whole(record, store, *finished.get(record.id, (0, "")))]
+        if not records:
+            return
+    client = _connect(store, uri, lost)
     report = {f"report/{_safe(name).replace('/', '_')}": content for name, content in files.items()}
     for record in records:
         _put_artifacts(client, _logged_run(client, record, store, uri), report)
@@ -147,8 +239,6 @@ def _create_embedded_store(store: Store) -> None:
 
 
 def _logged_run(client: Any, record: Record, store: Store, uri: str) -> Any:
-    from mlflow.entities import Metric, Param
-
     experiment = _experiment(client, record.task.name, store, uri)
     earlier = client.search_runs([experiment], f"tags.record = '{record.id}'")
     ended, copy = _end_time(record), {f"{record.id}.json": record.model_dump_json(indent=2).encode()}
@@ -157,17 +247,16 @@ def _logged_run(client: Any, record: Record, store: Store, uri: str) -> Any:
         if info.artifact_uri.startswith(store.root.as_uri()) and not _is_whole(record, store, ended, info.artifact_uri):
             _put_artifacts(client, info, copy)
         return info
-    for unfinished_or_outdated in earlier:
-        client.delete_run(unfinished_or_outdated.info.run_id)
+    live = _unfinished(earlier)
+    for outdated in (run for run in earlier if run is not live):
+        client.delete_run(outdated.info.run_id)
 
-    points = [*_metrics(record)]
-    keys = _metric_keys({name for name, _, _ in points})
-    metrics = [Metric(keys[name], value, ended, step) for name, step, value in points]
-    params = [Param(key, v if isinstance(v, str) else json.dumps(v)) for key, v in _parameters(record).items()]
-    started = ended - int(record.timings["total"] * 1000)
+    started, logged = ended - int(record.timings["total"] * 1000), _logged_points(client, live) if live else set()
     try:
-        info = client.create_run(experiment, started, _tags(record), _run_name(record)).info
-        client.log_batch(info.run_id, metrics, params)
+        info = live.info if live else client.create_run(experiment, started, _tags(record), _run_name(record)).info
+        for key, value in (_tags(record) | {"mlflow.runName": _run_name(record)}).items() if live else ():
+            client.set_tag(info.run_id, key, value)
+        _log(client, info.run_id, [own for own in _keyed(_metrics(record)) if own not in logged], _parameters(record))
         _put_artifacts(client, info, copy)
         client.set_terminated(info.run_id, "FINISHED", ended)
     except BaseException:
@@ -214,8 +303,7 @@ def _tags(record: Record) -> dict[str, str]:
     }
 
 
-def _metrics(record: Record) -> Iterator[tuple[str, int, float]]:
-    """Names, steps and values."""
+def _metrics(record: Record) -> Iterator[Point]:
     main = record.protocol.main_metrics
     clean = {(score.split, score.metric): score.value for score in record.all_scores if score.condition == CLEAN}
     series: dict[tuple[str, int], float] = {}
@@ -232,10 +320,21 @@ def _metrics(record: Record) -> Iterator[tuple[str, int, float]]:
     yield from ((f"seconds/{stage}", 0, seconds) for stage, seconds in record.timings.items())
     for s in (score for score in record.label_scores if score.condition == CLEAN):
         yield f"{_BY_LABEL}/{s.metric}/{s.label}", 0, s.value
-    fits = {"train": record.training} | {f"train/{name}": info.training for name, info in record.conditions.items()}
-    for prefix, training in fits.items():
-        for name, curve in (training.curves if training else {}).items():
-            yield from ((f"{prefix}/{name}", epoch, value) for epoch, value in enumerate(curve, 1))
+    fits = {CLEAN: record.training} | {name: info.training for name, info in record.conditions.items()}
+    for condition, training in fits.items():
+        yield from _curve_points(condition, training.curves if training else {})
+
+
+def _curve_points(condition: str, curves: Curves) -> Iterator[Point]:
+    prefix = "train" if condition == CLEAN else f"train/{condition}"
+    for name, curve in curves.items():
+        yield from ((f"{prefix}/{name}", epoch, float(value)) for epoch, value in enumerate(curve, 1))
+
+
+def _keyed(points: Iterable[Point]) -> list[Point]:
+    points = list(points)
+    keys = _metric_keys({name for name, _, _ in points})
+    return [(keys[name], step, value) for name, step, value in points]
 
 
 def _metric_keys(names: Collection[str]) -> dict[str, str]:

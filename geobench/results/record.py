@@ -190,6 +190,18 @@ class Throughput(BaseModel):
 
 
 @dataclass(frozen=True)
+class StartedRun:
+    """What is known of a record before it exists."""
+
+    id: str
+    name: str
+    task: str
+    seed: int
+    is_from_scratch: bool
+    settings: dict[str, Any]
+
+
+@dataclass(frozen=True)
 class _Home:
     """Copies of a record are equal wherever they lie."""
 
