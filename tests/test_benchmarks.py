@@ -72,7 +72,8 @@ def test_sdm_and_distances_match_the_official_values():
     here = np.array([30.32, 120.38])
     metres = ranking.metres_between(here, here + np.array([[2e-4, 0], [0, 2e-4]]))
     assert metres == pytest.approx([22.2639, 19.2186], abs=1e-4)
-    on_the_limit = {"degrees": np.zeros((2, 1)), "metres": np.array([20, 19.999])}
+    on_the_limit = {"degrees": np.zeros((2, 1)), "metres": np.array([20, 19.999]), "gallery_size": 9}
+    on_the_limit |= dict.fromkeys(["rank", "ap", "rank_no_distractors", "ap_no_distractors"], np.ones(2))
     assert retrieval.per_query_metrics(on_the_limit)["ma_at_20"].tolist() == [False, True]
 
 

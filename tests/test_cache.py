@@ -24,7 +24,7 @@ def forbid(monkeypatch, owner, name):
 def test_a_finished_run_reads_no_image_and_recomputes_nothing(university, monkeypatch):
     monkeypatch.setattr(cache, "_SETTLED_NANOSECONDS", 0)
     first = run_tiny("sdpl", university, perturb=["shift:x=40,y=8", "shift:x=80"])
-    for owner, name in ((PerturbedSample, "read"), (cache, "_inspect"), (fitting.Fit, "_fit")):
+    for owner, name in ((PerturbedSample, "read"), (cache, "read_header"), (fitting.Fit, "_fit")):
         forbid(monkeypatch, owner, name)
     assert run_tiny("sdpl", university, settings={"lr": "1e-3"}, perturb=["shift:y=0,x=80", "shift:y=8,x=40"]) == first
 
