@@ -13,7 +13,7 @@ from typer import Typer
 from geobench.api import GeobenchError
 from geobench.cli import results, running
 from geobench.engine.progress import is_helper_process, never_silent, note_output
-from geobench.engine.threads import keep_freed_memory
+from geobench.engine.threads import collect_garbage_seldom, keep_freed_memory
 
 app = Typer(
     help="Train and evaluate aerial-imagery methods under one standard protocol.",
@@ -43,6 +43,7 @@ def main() -> None:
     # A scheduler's SIGTERM unwinds like Ctrl-C, so that partial files and child processes are cleaned up.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     keep_freed_memory()
+    collect_garbage_seldom()
     try:
         with never_silent():
             app(prog_name="geobench")

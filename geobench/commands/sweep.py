@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import BrokenExecutor, ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from itertools import cycle, product
 from pathlib import Path
 from queue import SimpleQueue
@@ -18,8 +19,7 @@ from geobench.api.config import Typed, as_typed, read_toml
 from geobench.api.errors import first_line, unknown_name
 from geobench.api.method import Precision
 from geobench.commands.run import run
-from geobench.engine.progress import activity
-from geobench.engine.threads import CORES, keep_freed_memory
+from geobench.engine.threads import CORES, collect_garbage_seldom, keep_freed_memory
 from geobench.pipeline.conditions import parse_conditions
 from geobench.pipeline.settings import lay_settings
 from geobench.registry import installed, load_plugin
@@ -32,7 +32,6 @@ from geobench.tasks import load_task, split_settings
 log = logging.getLogger(__name__)
 
 EXECUTORS = ("local", "slurm", "submitit-local")  # the last is another name of the first
-SLURM_DEFAULTS = {"gpus_per_node": 1, "cpus_per_task": 16, "time": 24 * 60}
 Outcome = Record | str
 """A job's record, or the message of its failure."""
 
@@ -74,6 +73,7 @@ class Job:
 
     def run_in_new_process(self, options: Mapping[str, Any], plugins: Sequence[Path]) -> Outcome:
         keep_freed_memory()
+        collect_garbage_seldom()
         for file in plugins:
             load_plugin(file)
         return self.run(options)
@@ -183,10 +183,10 @@ def sweep(
 
 
 def _local_devices() -> list[str]:
-    import torch
+    from geobench.engine.devices import cuda_devices
 
     under_torchrun = "LOCAL_RANK" in os.environ  # then all devices work on each job
-    return [f"cuda:{index}" for index in range(0 if under_torchrun else torch.cuda.device_count())] or ["auto"]
+    return ([] if under_torchrun else cuda_devices()) or ["auto"]
 
 
 def _on_this_machine(jobs: Sequence[Job], devices: Sequence[str], options: Mapping[str, Any]) -> list[Outcome]:
@@ -225,23 +225,10 @@ def _on_this_machine(jobs: Sequence[Job], devices: Sequence[str], options: Mappi
 
 
 def _on_slurm(
-    jobs: Sequence[Job], devices: Sequence[str], slurm: Mapping[str, Any], options: Mapping[str, Any]
+    jobs: Sequence[Job], devices: Sequence[str], settings: Mapping[str, Any], options: Mapping[str, Any]
 ) -> list[Outcome]:
-    import submitit
+    from geobench.commands.slurm import run_as_array
 
-    folder = Store(options.get("out")).root / "sweep-logs"
-    each = [{**options, "device": device} for _, device in zip(jobs, cycle(devices or ["auto"]))]
-    try:
-        executor = submitit.SlurmExecutor(folder)
-        executor.update_parameters(**SLURM_DEFAULTS | dict(slurm))
-        submitted = executor.map_array(Job.run_in_new_process, jobs, each, [[*installed().files]] * len(jobs))
-    except (RuntimeError, ValueError) as error:
-        raise GeobenchError(f"Cannot submit to Slurm: {first_line(error)}") from error
-    log.info("Submitted %d jobs. Their logs are in %s.", len(submitted), folder)
-    try:
-        with activity(None):
-            return [first_line(failure) if (failure := job.exception()) else job.result() for job in submitted]
-    finally:
-        for job in submitted:
-            if not job.done():
-                job.cancel(check=False)
+    plugins, each = [*installed().files], zip(jobs, cycle(devices or ["auto"]))
+    calls = [partial(job.run_in_new_process, {**options, "device": device}, plugins) for job, device in each]
+    return run_as_array(calls, settings, Store(options.get("out")).root / "sweep-logs")

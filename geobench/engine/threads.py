@@ -1,6 +1,8 @@
 """Using the host well. Work is done ahead on other threads, since Pillow and hashlib release the GIL."""
 
+import atexit
 import ctypes
+import gc
 import os
 import platform
 from collections import deque
@@ -53,3 +55,9 @@ def keep_freed_memory() -> None:
         libc, trim_threshold, mmap_threshold = ctypes.CDLL(None), -1, -3
         libc.mallopt(mmap_threshold, 1 << 28)
         libc.mallopt(trim_threshold, 1 << 30)
+
+
+def collect_garbage_seldom() -> None:
+    """Python walks all that torch has imported again and again, and once more at the exit. For our own processes."""
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
