@@ -44,7 +44,7 @@ _TWO_STEPS = TINY | {"epochs": 2, "batch_size": 6, "lr": 1e-3}  # more would amp
 # A new ViT's patches all have a heat of zero, so that rounding would choose FSRA's regions.
 _SMALL |= {name: _SMALL[name] | _TWO_STEPS for name in ("instance", "lpn", "fsra")}
 _SMALL["sdpl"] = _TWO_STEPS | {"image_size": 128}
-_SMALL["sample4geo"] = _TWO_STEPS | {"epochs": 1, "optimizer": "sgd"}
+_SMALL["sample4geo"] = _TWO_STEPS | {"epochs": 1, "optimizer": "sgd", "body_lr_factor": 1}
 _SMALL["dmcmf"] = {"patches": 6, "sweeps": 1, "backbone": "test_resnet", "pretrained": False}
 _SMALL["aligned"] = {"backbone": "test_resnet", "pretrained": False, "stages": (2, 3), "cells": 6, "channels": 12}
 _SMALL["aligned"] |= {"turns": 8, "network_turns": 4, "zooms": (1, 1.2), "shortlist": 2, "candidates": 2}

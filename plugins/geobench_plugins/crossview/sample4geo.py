@@ -84,7 +84,13 @@ class Sample4Geo(TrainedMethod):
         "clip_value": 100.0,
         "augmentation": "sample4geo",
     }
-    presets = {"shift-trained": {"backbone": "vit_small_patch16_224.augreg_in21k_ft_in1k", "train_shift": 128}}
+    presets = {
+        "shift-trained": {
+            "backbone": "vit_small_patch16_224.augreg_in21k_ft_in1k",
+            "train_shift": 128,
+            "body_lr_factor": 0.1,  # it was chosen with the backbone at 1e-4
+        }
+    }
 
     @property
     def departures(self) -> list[str]:

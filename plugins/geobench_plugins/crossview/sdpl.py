@@ -99,3 +99,10 @@ class Sdpl(PartMethod):
         "swinv2-b": {"backbone": "swinv2_base_window12to16_192to256.ms_in22k_ft_in1k", "image_size": 256},
         "released": {"geometry": "released"},
     }
+
+    @property
+    def departures(self) -> list[str]:
+        other_parts = "the parts are those of the paper's equations; its scores came from code that pools other cells"
+        return [other_parts] * (self.config.geometry == "paper") + [
+            "the last epoch is evaluated, not the one with the best test score"
+        ]
