@@ -139,8 +139,17 @@ def _remembered(
     known = _recall(index) if index and index.exists() else {}
     rows = {path: known[key] for path, key in keys.items() if key in known}
     new = [path for path in keys if path not in rows]
+    described: dict[tuple[str, ...], str] = {}
+
+    def read(path: Path) -> tuple[str, str]:
+        """A benchmark's queries are often copies of its gallery files."""
+        content = file_digest(path)
+        if (key := (content, readings[path], path.suffix)) not in described:
+            described[key] = describe(path)
+        return content, described[key]
+
     with progress_bar("Reading files", len(new), "file") as bar:
-        for path, row in zip(new, map_quick(lambda own: (describe(own), file_digest(own))[::-1], new), strict=True):
+        for path, row in zip(new, map_quick(read, new), strict=True):
             rows[path] = row
             bar.update()
     settled = [path for path in new if max(stamps[path].modified, stamps[path].changed) < settled_before]
