@@ -3,6 +3,7 @@ import subprocess
 import sys
 
 import numpy as np
+import torch
 
 import geobench
 from geobench.api import Runtime
@@ -10,6 +11,7 @@ from geobench.engine.ranking import dot_products
 from geobench.pipeline.settings import lay_settings
 from geobench.results.scores import describe_protocol, summarise
 
+DEVICE = "cuda:0" if torch.cuda.is_available() else "cpu"
 TINY = {"backbone": "test_resnet", "pretrained": False, "image_size": 64}
 TINY_TRAINED = TINY | {"epochs": 2, "batch_size": 3}
 TINY_SDPL = TINY_TRAINED | {"rings": 2}

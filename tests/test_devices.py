@@ -7,9 +7,8 @@ import torch
 import geobench
 from geobench.engine import trainer
 from geobench_plugins.crossview.classification import PlaceClassification
-from helpers import TINY_METHODS, run_tiny
-
-DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+from geobench_plugins.crossview.loader import PairLoader
+from helpers import DEVICE, TINY_METHODS, run_tiny
 
 
 @pytest.mark.parametrize("precision", ["bfloat16", "float16"])
@@ -49,3 +48,32 @@ def test_training_with_a_gradient_scaler_resumes(university, monkeypatch):
         run_tiny("sdpl", university, device=DEVICE, precision="float16")
     record = run_tiny("sdpl", university, device=DEVICE, precision="float16")
     assert (len(steps), len(record.training.curves["loss"])) == (5, 2)
+
+
+@pytest.mark.parametrize("method", ["sdpl", "fsra", "mccg", "sample4geo"])
+def test_deterministic_training_is_rerun_to_the_same_weights(method, university):
+    record = run_tiny(method, university, device=DEVICE, deterministic=True)
+    again = geobench.rerun(record.id, data=university, device=DEVICE)
+    assert again.repeated.training.deterministic
+    assert (again.repeated.weights.digest, again.differing) == (record.weights.digest, 0)
+    assert not torch.are_deterministic_algorithms_enabled()
+
+
+@pytest.mark.skipif(DEVICE == "cpu", reason="only a GPU can be waited for")
+@pytest.mark.parametrize("method", ["sdpl", "fsra", "mccg", "sample4geo"])
+def test_no_step_within_an_epoch_waits_for_the_device(method, university, monkeypatch):
+    batches, watched = PairLoader.batches, []
+
+    def watching(self, steps):
+        for step, batch in enumerate(batches(self, steps)):
+            if within := 0 < step % self.steps_per_epoch < self.steps_per_epoch - 1:
+                watched.append(step)
+            torch.cuda.set_sync_debug_mode("error" if within else "default")
+            yield batch
+
+    monkeypatch.setattr(PairLoader, "batches", watching)
+    try:
+        run_tiny(method, university, settings={"batch_size": 2}, device=DEVICE, precision="bfloat16")
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert watched

@@ -1,5 +1,4 @@
 import copy
-import platform
 
 import numpy as np
 import pytest
@@ -15,7 +14,6 @@ from fakes import write_picture
 from geobench.api import GeobenchError, Runtime
 from geobench.engine.devices import autocast, choose_runtime
 from geobench.engine.layers import fold_batch_norm, linear
-from geobench.engine.winograd import WinogradConv, use_winograd
 from geobench_plugins.crossview.sdpl import Sdpl
 from helpers import TINY, TINY_SDPL
 
@@ -73,20 +71,6 @@ def test_a_linear_layer_as_a_convolution_keeps_values_and_gradients(shape):
     torch.testing.assert_close((outputs[0], gradients[0]), (outputs[1], gradients[1]), atol=1e-3, rtol=1e-3)
 
 
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="only x86 takes this path")
-@pytest.mark.parametrize(("shape", "bias"), [((2, 16, 16), True), ((3, 13, 10), False), ((1, 4, 4), True)])
-def test_winograd_equals_the_plain_convolution(shape, bias):
-    torch.manual_seed(0)
-    model = nn.Sequential(nn.Conv2d(512, 520, 3, padding=1, bias=bias), nn.Conv2d(520, 512, 3, 2, 1)).requires_grad_(
-        False
-    )
-    features = torch.randn(shape[0], 512, *shape[1:])
-    expected = model(features)
-    use_winograd(model)
-    assert [type(layer) for layer in model] == [WinogradConv, nn.Conv2d]
-    torch.testing.assert_close(model(features), expected, atol=3e-5, rtol=0)
-
-
 def test_a_descriptor_does_not_depend_on_its_batch_and_its_parts_weigh_the_same(university):
     settings = TINY_SDPL | {"epochs": 0}
     features, paths = geobench.embed("sdpl", university / "test", settings=settings, device="cpu")
@@ -114,10 +98,12 @@ def test_pooling_and_heads_stay_in_float32_under_half_precision():
         (1, 7, False, ("cuda:0", "float16")),
         (0, 0, True, ("mps", "float32")),
         (0, 0, False, ("cpu", "float32")),
+        (1, 0, False, ("cpu", "float32")),
     ],
 )
 def test_the_device_is_chosen_automatically(monkeypatch, gpus, capability, mps, expected):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: capability > 0)  # an old driver still counts its GPUs
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (capability, 0))
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
     assert choose_runtime() == Runtime(*expected)

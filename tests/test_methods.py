@@ -15,8 +15,7 @@ from geobench.api import GeobenchError, Runtime, Sample, Training
 from geobench.engine.optimisation import lr_factor
 from geobench.pipeline.settings import lay_settings
 from geobench.tasks import load_task
-from geobench_plugins.crossview.augmentation import AUGMENTATIONS
-from geobench_plugins.crossview.loader import PairLoader
+from geobench_plugins.crossview.loader import PairLoader, steps_per_epoch
 from geobench_plugins.crossview.sampling import Sampler
 from geobench_plugins.crossview.triplet import cross_view_triplet
 from helpers import TINY_CLASSIFIERS, TINY_METHODS, built, run_tiny
@@ -86,17 +85,39 @@ def test_a_seed_fixes_each_sampler_and_augmentation(method, university):
 )
 def test_defaults_give_the_published_schedule_on_university1652(method, settings, steps, rates):
     config = lay_settings(method, Runtime(), overrides=settings).config
-    each = PairLoader(Training(training_samples(701, 54), None, None), config, 0, 8, "bicubic").steps_per_epoch
+    each = steps_per_epoch(training_samples(701, 54), config)
     assert config.epochs * each == steps
     assert {epoch: config.lr * lr_factor(config, epoch * each, each) for epoch in rates} == pytest.approx(rates)
+
+
+@pytest.mark.parametrize(
+    ("task", "places", "drones", "satellites", "expected"),
+    [
+        ("sues200-300", 120, 50, 1, {"sample4geo": 250, "sdpl": 30_000, "lpn": 1_800, "fsra": 1_800, "mccg": 3_000}),
+        ("denseuav", 2256, 3, 6, {"sample4geo": 312} | dict.fromkeys(["sdpl", "lpn", "fsra", "mccg"], 120 * 141)),
+        ("gta-uav-cross", 4000, 4, 1, {"sample4geo": 1_250, "sdpl": 20_000, "fsra": 10_000}),
+        ("uav-visloc-same", 600, 2, 1, {"sample4geo": 360, "sdpl": 6_000, "fsra": 3_000}),
+    ],
+)
+def test_each_benchmark_has_its_own_schedule(task, places, drones, satellites, expected):
+    views = ["drone"] * drones + ["satellite"] * satellites
+    samples = [Sample(f"{place}/{n}", view, str(place)) for place in range(places) for n, view in enumerate(views)]
+    methods = {name: lay_settings(name, Runtime(), task=load_task(task)).build() for name in expected}
+    assert {name: method.training_steps(samples) for name, method in methods.items()} == expected
+
+
+@pytest.mark.parametrize("task", ["naip", "university1652"])
+def test_the_shift_trained_preset_keeps_the_backbones_rate(task):
+    config = lay_settings("sample4geo", Runtime(), "shift-trained", task=load_task(task)).config
+    assert config.lr * config.body_lr_factor == pytest.approx(1e-4)
 
 
 def test_a_budget_gives_every_method_the_same_steps():
     steps = set()
     for method in TINY_METHODS.keys() - {"frozen"}:
         config = lay_settings(method, Runtime(), task=load_task("naip")).config
-        feed = PairLoader(Training(training_samples(100, 8), None, None), config, 0, 8, "bicubic")
-        steps.add((config.epochs * feed.steps_per_epoch, config.batch_size, config.image_size))
+        each = steps_per_epoch(training_samples(100, 8), config)
+        steps.add((config.epochs * each, config.batch_size, config.image_size))
     assert len(steps) == 1
 
 
@@ -107,7 +128,9 @@ def test_the_record_lists_what_could_not_be_followed():
 
     assert "street and Google" in departures("lpn")
     assert "not vit_small_patch16_224_fsra" in departures("fsra")
-    assert departures("fsra", preset="published") == departures("sdpl") == ""
+    assert departures("fsra", preset="published") == ""
+    assert "pools other cells" in departures("sdpl")
+    assert "pools other cells" not in departures("sdpl", preset="released")
     assert "epochs is 40, not 1" in departures("sample4geo", settings={"epochs": 40})
 
 
@@ -212,19 +235,6 @@ def test_multiple_sampling_draws_each_place_k_times_in_a_row():
     assert len({drone for _, drone in pairs}) > 16
 
 
-@pytest.mark.parametrize("name", ["mccg", "sample4geo"])
-def test_augmentations_keep_the_shape_and_follow_their_generator(name):
-    image = np.random.default_rng(0).integers(0, 256, (48, 48, 3), dtype=np.uint8)
-    image.flags.writeable = False
-    first, again = (
-        np.array([AUGMENTATIONS[name](image, image, 4, np.random.default_rng(seed)) for seed in range(80)])
-        for _ in "ab"
-    )
-    assert (first.shape, first.dtype) == ((80, 2, 48, 48, 3), np.uint8)
-    np.testing.assert_array_equal(first, again)
-    assert len({pair.tobytes() for pair in first}) > 70
-
-
 @pytest.mark.parametrize(
     ("method", "settings", "message"),
     [
@@ -251,9 +261,9 @@ def test_training_that_learns_nothing_is_flagged_and_a_changed_recipe_is_marked(
 def test_training_shifts_move_the_drone_view_alone_and_within_their_reach():
     dot = np.zeros((64, 64, 3), np.uint8)
     dot[32, 32] = 255
-    training = Training(training_samples(16, 2), SimpleNamespace(read=lambda *_: dot), None)
+    training = Training(training_samples(16, 2), SimpleNamespace(read=lambda *_, **__: dot), None)
     config = lay_settings("sample4geo", Runtime(), "shift-trained", {"augmentation": "none", "batch_size": 8}).config
-    batches = list(PairLoader(training, config, 0, 64, "bicubic").batches(range(40)))
+    batches = list(PairLoader(training, config, Runtime(), 64, "bicubic").batches(range(40)))
     satellite, drone = (
         np.argwhere(np.concatenate([batch[view] for batch in batches])[..., 0])[:, 1:] - 32
         for view in ("satellite", "drone")

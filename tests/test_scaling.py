@@ -1,9 +1,11 @@
 import json
 import os
 import signal
+import socket
 import subprocess
 import sys
 import time
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +17,7 @@ import geobench
 from fakes import write_university1652
 from geobench.api import GeobenchError
 from geobench.results.store import Store
-from helpers import TINY, TINY_METHODS, run_tiny, set_flags
+from helpers import DEVICE, TINY, TINY_METHODS, run_tiny, set_flags
 
 
 def torchrun(*arguments):
@@ -71,7 +73,8 @@ SCRIPT = """
 import json, sys
 import geobench
 for method, task, settings in json.loads(sys.argv[2]):
-    geobench.run(method, task, data=sys.argv[1], settings=settings, device="cpu", mlflow=False, out="shared")
+    options = {"device": sys.argv[3], "precision": "float32", "mlflow": False, "out": "shared"}
+    geobench.run(method, task, data=sys.argv[1], settings=settings, **options)
 """
 
 
@@ -80,12 +83,15 @@ def test_two_processes_train_on_the_whole_batch_and_learn(university):
     jobs = [(name, "university1652", TINY_METHODS[name] | own) for name, own in (*RECIPES.items(), ("sdpl", learning))]
     Path("script.py").write_text(SCRIPT)
     done = torchrun(
-        "script.py", university, json.dumps([*jobs, ("finetune", "demo-categories", TINY | {"task.photos": 40})])
+        "script.py",
+        university,
+        json.dumps([*jobs, ("finetune", "demo-categories", TINY | {"task.photos": 40})]),
+        DEVICE,
     )
     assert done.returncode == 0, done.stderr
     shared = {record.method.name: record for record in Store("shared").records()}
     for name, settings in RECIPES.items():
-        alone = run_tiny(name, university, settings=settings)
+        alone = run_tiny(name, university, settings=settings, device=DEVICE, precision="float32")
         assert shared[name].training.curves["loss"] == pytest.approx(alone.training.curves["loss"], rel=1e-3)
         one, two = (load_file(Path(out, alone.weights.checkpoint)) for out in ("geobench-out", "shared"))
         for key in one:
@@ -93,6 +99,32 @@ def test_two_processes_train_on_the_whole_batch_and_learn(university):
     for name, share in (("sdpl", 0.7), ("finetune", 1)):
         loss = shared[name].training.curves["loss"]
         assert loss[-1] < share * loss[0]
+
+
+@pytest.mark.parametrize("killed", [0, 1])
+def test_killing_either_process_ends_the_other_with_a_message(university, killed):
+    """Without torchrun, which would end the other itself, as it cannot on another machine."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        world = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free.getsockname()[1]), "WORLD_SIZE": "2"}
+    program = "from geobench.engine import trainer; trainer.SECONDS_BETWEEN_SAVES = 0; import geobench.__main__"
+    options = ["--task", "university1652", "--data", university, "--device", "cpu", "--no-mlflow"]
+    settings = set_flags(TINY_METHODS["lpn"] | {"batch_size": 4, "epochs": 100_000})
+    command = [sys.executable, "-c", program, "run", "--method", "lpn", *options, *settings]
+    ranks = [
+        subprocess.Popen(command, env=os.environ | world | {"RANK": rank}, stderr=subprocess.PIPE, text=True)
+        for rank in "01"
+    ]
+    try:
+        while ranks[0].poll() is None and not any(Path().glob("geobench-out/cache/training/*/trainer.pt")):
+            time.sleep(0.05)
+        ranks[killed].kill()
+        _, message = ranks[1 - killed].communicate(timeout=60)
+    finally:
+        for rank in ranks:
+            rank.kill()
+    assert ranks[1 - killed].returncode == 1
+    assert "Another process of this run has ended" in message
+    assert "Traceback" not in message
 
 
 SWEEP = """
@@ -125,28 +157,76 @@ def test_a_killed_sweep_resumes_and_carries_on_past_a_failure(university, execut
     assert "image_size=1 on university1652, seed 0: Bad frozen setting" in done.stdout
 
 
-def test_a_slurm_sweep_is_one_job_array_with_the_given_settings(tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("settings", "lines", "absent"),
+    [
+        ({"partition": "gpu"}, ["--array=0-3", "--partition=gpu", "--gpus-per-node=1", "--time=1440\n"], "gres"),
+        (
+            {"gres": "gpu:a100:1", "setup": "module load cuda"},
+            ["--gres=gpu:a100:1", "\nmodule load cuda\n"],
+            "gpus-per",
+        ),
+        ({"time": "10:00:00"}, ["--time=600\n"], "10:00"),
+        ({"time": "2-12"}, ["--time=3600\n"], "2-12"),
+        (
+            {"time": "90:30", "gpus-per-task": 1, "cpus_per_gpu": 8},
+            ["--time=91\n", "--cpus-per-gpu=8"],
+            "cpus-per-task",
+        ),
+    ],
+)
+def test_a_slurm_sweep_is_one_job_array_with_the_given_settings(tmp_path, monkeypatch, settings, lines, absent):
     for name, body in (("srun", "exit 1"), ("sbatch", 'cp "$1" submitted.sh; exit 1')):
         (tmp_path / name).write_text(f"#!/bin/sh\n{body}\n")
         (tmp_path / name).chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
     with pytest.raises(GeobenchError, match="Cannot submit"):
-        geobench.sweep(["lpn", "sdpl/dps"], seeds=[0, 1], executor="slurm", slurm={"partition": "gpu"})
+        geobench.sweep(["lpn", "sdpl/dps"], seeds=[0, 1], executor="slurm", slurm=settings)
     script = Path("submitted.sh").read_text()
-    assert all(f"#SBATCH --{line}" in script for line in ("array=0-3", "partition=gpu", "gpus-per-node=1"))
+    assert [line for line in lines if line not in script] == []
+    assert not any(absent in line for line in script.splitlines() if line.startswith("#SBATCH") and "/" not in line)
 
 
-def test_what_is_sent_to_slurm_runs_there(university, monkeypatch):
+TIMED_OUT = """
+import os, signal
+from pathlib import Path
+from geobench.api import hookimpl
+from geobench.engine import trainer
+from geobench_plugins.crossview.lpn import Lpn
+
+class TimedOut(Lpn):
+    def objective(self, places):
+        trainer.SECONDS_BETWEEN_SAVES = 0
+        objective = super().objective(places)
+        objective.register_forward_pre_hook(count_step)
+        return objective
+
+def count_step(*_):
+    with open("steps", "a") as file:
+        print(os.getpid(), file=file)
+    if len(Path("steps").read_text().split()) == 3:
+        signal.raise_signal(signal.SIGUSR2)  # Slurm's warning that the time is up
+
+@hookimpl
+def register_methods(register):
+    register("timed-out", TimedOut)
+"""
+
+
+def test_a_slurm_job_that_runs_out_of_time_is_queued_again_and_resumes(university, monkeypatch, own_registry):
     class Local(submitit.LocalExecutor):
         def update_parameters(self, **slurm):
             super().update_parameters(timeout_min=5)
 
     monkeypatch.setattr(submitit, "SlurmExecutor", Local)
-    settings = {key: [value] for key, value in TINY.items()} | {"backbone": ["test_resnet", "absent"]}
+    Path("timed_out.py").write_text(TIMED_OUT)
+    geobench.load_plugin("timed_out.py")
+    settings = {key: [value] for key, value in TINY_METHODS["lpn"].items()} | {"backbone": ["test_resnet", "absent"]}
     result = geobench.sweep(
-        ["frozen"], ["university1652"], settings=settings, executor="slurm", data=university, mlflow=False
+        ["timed-out"], ["university1652"], settings=settings, executor="slurm", data=university, mlflow=False
     )
     assert result.records == Store().records() != []
+    assert [*Counter(Path("steps").read_text().split()).values()] == [3, 2]  # of four steps, the third twice
     assert ["Unknown timm backbone" in message for message in result.failures.values()] == [True]
 
 

@@ -192,10 +192,9 @@ def test_a_dry_run_writes_nothing_and_says_what_is_cached(university):
         "record": "no",
     }
     assert record.id in run_tiny("sdpl", university, dry_run=True).cached["record"]
-    assert (
-        "the precision (float32, now bfloat16)"
-        in run_tiny("sdpl", university, precision="bfloat16", dry_run=True).cached["weights"]
-    )
+    assert run_tiny("sdpl", university, precision="bfloat16", dry_run=True).cached["weights"] == cached["weights"]
+    next(university.glob("train/drone/*/*")).unlink()
+    assert "these have changed: the training data" in run_tiny("sdpl", university, dry_run=True).cached["weights"]
 
 
 def test_a_dry_run_shows_the_settings_before_the_data_is_there():

@@ -1,16 +1,15 @@
 from pathlib import Path
 
-import numpy as np
 import pytest
 import torch
 
+import geobench
 from geobench.api import GeobenchError
-from geobench.engine import trainer
+from geobench.engine import devices, trainer
 from geobench.engine.layers import subsample_narrow_convolutions
 from geobench.engine.optimisation import TrainingConfig, lr_factor
-from geobench_plugins.crossview import augmentation
 from geobench_plugins.crossview.classification import PlaceClassification
-from helpers import TINY_SDPL, cli, run_tiny, set_flags
+from helpers import DEVICE, TINY_SDPL, cli, run_tiny, set_flags
 
 
 def count_steps(monkeypatch, interrupt_at=None):
@@ -69,10 +68,33 @@ def test_an_epoch_shows_every_satellite_image_once(university, monkeypatch):
 
 
 def test_mixed_precision_trains_like_float32(university):
-    full, half = (run_tiny("sdpl", university, precision=precision) for precision in ("float32", "bfloat16"))
+    full, half = (run_tiny("sdpl", university, precision=own, out=own) for own in ("float32", "bfloat16"))
     assert half.precision == half.training.precision == "bfloat16"
     assert half.weights.digest != full.weights.digest
     assert half.training.curves["loss"] == pytest.approx(full.training.curves["loss"], rel=0.02)
+
+
+def test_another_precision_evaluates_the_same_weights_and_trains_only_when_forced(university, monkeypatch, caplog):
+    full = run_tiny("sdpl", university)
+    steps = count_steps(monkeypatch)
+    half = run_tiny("sdpl", university, precision="bfloat16")
+    assert not steps
+    assert "trained in float32" in caplog.text
+    assert (half.weights.digest, half.training.precision, half.precision) == (
+        full.weights.digest,
+        "float32",
+        "bfloat16",
+    )
+    repeated = geobench.rerun(half.id, data=university, device="cpu").repeated
+    assert (repeated.weights.digest, repeated.precision, repeated.scores) == (
+        full.weights.digest,
+        "bfloat16",
+        half.scores,
+    )
+    forced = run_tiny("sdpl", university, precision="bfloat16", force=True)
+    assert forced.training.precision == "bfloat16"
+    assert run_tiny("sdpl", university, precision="bfloat16") == forced
+    assert run_tiny("sdpl", university) == full
 
 
 def test_cosine_schedule_matches_torch():
@@ -86,13 +108,6 @@ def test_cosine_schedule_matches_torch():
     assert [lr_factor(config, step, 5) for step in range(20)] == pytest.approx(expected)
 
 
-def test_classic_augmentation_turns_only_the_satellite_view():
-    white = np.full((64, 64, 3), 255, np.uint8)
-    pairs = [augmentation.classic(white, white, 10, np.random.default_rng(seed)) for seed in range(10)]
-    assert all(satellite.shape == white.shape and (drone == white).all() for satellite, drone in pairs)
-    assert any((satellite == 0).any() for satellite, _ in pairs)
-
-
 @pytest.mark.parametrize(
     ("settings", "message"),
     [({"lr": 1e20}, "diverged"), ({"batch_size": 8}, "only 6 training images"), ({"batch_size": 1}, "batch_size")],
@@ -100,6 +115,23 @@ def test_classic_augmentation_turns_only_the_satellite_view():
 def test_training_that_cannot_work_says_why(university, settings, message):
     with pytest.raises(GeobenchError, match=message):
         run_tiny("sdpl", university, settings=TINY_SDPL | settings)
+
+
+@pytest.mark.parametrize(("flags", "times"), [("avx2 avx512_bf16", 1), ("avx2", 0)])
+def test_a_long_run_says_once_what_bfloat16_could_save(university, monkeypatch, caplog, flags, times):
+    monkeypatch.setattr(devices, "_processor", lambda: {"flags": flags})
+    run_tiny("sdpl", university, out="short")
+    assert "could save" not in caplog.text
+    monkeypatch.setattr(devices, "_LONG_RUN_SECONDS", 0)
+    count_steps(monkeypatch)
+    run_tiny("sdpl", university)
+    assert caplog.text.count("--precision bfloat16 could save") == times
+
+
+def test_running_out_of_memory_names_the_settings_to_lower(university, monkeypatch):
+    monkeypatch.setattr(PlaceClassification, "forward", lambda *_: torch.empty(1 << 50, device=DEVICE))
+    with pytest.raises(GeobenchError, match=r"out of memory.*batch_size or image_size"):
+        run_tiny("sdpl", university, device=DEVICE)
 
 
 def test_a_cut_off_test_image_is_named_before_training(university, monkeypatch):

@@ -93,6 +93,10 @@ class Runtime:
     device: str = "cpu"
     precision: Precision = "float32"
     seed: int = 0
+    compile: bool = False
+    """Whether networks go through `torch.compile`."""
+    deterministic: bool = False
+    """Whether training on a GPU must repeat exactly, at some cost in speed."""
 
 
 @dataclass(frozen=True)

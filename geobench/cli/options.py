@@ -42,6 +42,8 @@ Device = Annotated[str | None, Option(help="cuda, cuda:N, mps or cpu.", show_def
 Precision = Annotated[
     str | None, Option(help="float32, bfloat16 or float16.", show_default="half on CUDA, else float32")
 ]
+Compile = Annotated[bool, Option("--compile", help="Train and embed through torch.compile.")]
+Deterministic = Annotated[bool, Option("--deterministic", help="Make training on a GPU repeat exactly.")]
 TrackingUri = Annotated[
     str | None, Option(help="MLflow tracking URI.", show_default="$MLFLOW_TRACKING_URI, else mlflow.db in --out")
 ]

@@ -25,9 +25,9 @@ def command() -> Iterator[None]:
 
 @contextmanager
 def running_methods() -> Iterator[None]:
-    """They seed torch's generators, which are the caller's."""
+    """They seed torch's generators, which are the caller's, and may exhaust a device's memory."""
     with activity("Loading PyTorch"):
-        from geobench.engine.devices import own_random_state
+        from geobench.engine.devices import out_of_memory_explained, own_random_state
 
-    with own_random_state():
+    with own_random_state(), out_of_memory_explained():
         yield

@@ -1,5 +1,6 @@
 """`geobench run` and `geobench rerun`."""
 
+import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
@@ -44,6 +45,8 @@ def run(  # type: ignore[misc]
     perturb: ConditionName | Iterable[ConditionName] = (),
     device: str | None = None,
     precision: str | None = None,
+    compile: bool = False,
+    deterministic: bool = False,
     mlflow: bool = True,
     tracking_uri: str | None = None,
     validation: bool = False,
@@ -58,6 +61,7 @@ def run(  # type: ignore[misc]
     With `checkpoint`, those weights are evaluated and nothing is trained. With `validation`, the dataset's validation
     splits are scored and its test splits are not. The images below `distractors` join the satellite gallery.
     With `dry_run`, nothing is run, and the result has the settings with their sources, the steps and what is cached.
+    With `compile`, networks go through `torch.compile`. With `deterministic`, a training on a GPU repeats exactly.
     Under torchrun, all processes share the work.
     """
     method = installed().find("method", registered_name("method", method)).name
@@ -104,8 +108,8 @@ def run(  # type: ignore[misc]
             from geobench.engine.devices import choose_runtime
             from geobench.engine.distributed import run_on_rank_zero
 
-            runtime = choose_runtime(device, precision, seed)
-            return run_on_rank_zero(work, runtime)
+            runtime = choose_runtime(device, precision, seed, compile, deterministic)
+            return run_on_rank_zero(work)
 
 
 class Rerun(NamedTuple):
@@ -174,24 +178,31 @@ def rerun(
     for key, value in settings.items():
         if FILE_DIGEST.search(as_typed(value)):
             raise GeobenchError(f"That run read {as_typed(value)}. Say where that lies, with --set {key}=FILE.")
-    repeated = run(
+    out = store.root / "reruns" / original.id
+    again = partial(
+        run,
         original.method.name,
         task or sources.task_file or original.task.name,
         data=data,
         distractors=distractors,
-        out=store.root / "reruns" / original.id,
+        out=out,
         preset=None if checkpoint else original.method.preset,
         settings=settings,
         seed=original.seed,
         checkpoint=checkpoint,
         perturb=[sources.conditions.get(name, name) for name in original.conditions],
         device=device,
-        precision=original.precision,
+        compile=original.compile,
+        deterministic=bool(original.training and original.training.deterministic),
         mlflow=False,
         validation=original.task.validation,
         force=True,
     )
-    return Rerun(original, repeated)
+    if not checkpoint and original.training and original.training.precision != original.precision:
+        shutil.rmtree(out, ignore_errors=True)  # or the second run would find the scores of an earlier rerun
+        again(precision=original.training.precision)
+        return Rerun(original, again(precision=original.precision, force=False))
+    return Rerun(original, again(precision=original.precision))
 
 
 def _circumstances(record: Record) -> Iterator[tuple[str, object]]:

@@ -40,7 +40,8 @@ class Backbone(nn.Module):
 
     def normalised(self, images: Tensor) -> Tensor:
         # Permuting NHWC gives the channels-last layout that convolutions run fastest on, without a copy.
-        return (images / 255).sub_(self.mean).div_(self.std).permute(0, 3, 1, 2)
+        channels_last = (images / 255).sub_(self.mean).div_(self.std).permute(0, 3, 1, 2)
+        return channels_last.contiguous() if images.is_mps else channels_last  # see `devices.memory_format`
 
     def pooled(self, features: Tensor | list[Tensor]) -> Tensor:
         """The feature that the model's own class layer reads: [B, C]."""

@@ -9,19 +9,19 @@ import os
 from collections.abc import Callable
 from dataclasses import replace
 from datetime import timedelta
-from functools import partial
+from functools import cache, partial
 from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
-from torch.nn import functional as F
-from torch.overrides import TorchFunctionMode
 
 from geobench.api import GeobenchError, Runtime
+from geobench.api.errors import first_line
 
 _T = TypeVar("_T")
-_PATIENCE = timedelta(days=30)  # the others wait while the first does what cannot be shared
+_WAIT_FOR_JOB = timedelta(days=30)  # while the first does what cannot be shared. Gloo sees a dead peer at once.
+_WAIT_IN_STEP = timedelta(seconds=50)  # NCCL does not
 _in_job = False
 
 
@@ -42,19 +42,24 @@ def own_share(total: int) -> slice:
     return slice(total * rank() // count(), total * (rank() + 1) // count())
 
 
+def own_part_of_batch(size: int) -> slice:
+    if size % count():
+        raise GeobenchError(f"A batch of {size} cannot be split evenly among {count()} processes.")
+    return own_share(size)
+
+
 def own_runtime(runtime: Runtime) -> Runtime:
-    shared = count() > 1 and runtime.device.startswith("cuda")
-    return replace(runtime, device=f"cuda:{os.environ['LOCAL_RANK']}") if shared else runtime
+    if count() == 1 or not runtime.device.startswith("cuda"):
+        return runtime
+    return replace(runtime, device=f"cuda:{int(os.environ['LOCAL_RANK']) % torch.cuda.device_count()}")
 
 
-def run_on_rank_zero(work: Callable[[], _T], runtime: Runtime) -> _T:
+def run_on_rank_zero(work: Callable[[], _T]) -> _T:
     """Call in every process. The first does `work`, the others help, and all get its result."""
     if int(os.environ.get("WORLD_SIZE", "1")) == 1 or "MASTER_ADDR" not in os.environ:
         return work()
     if not dist.is_initialized():
-        dist.init_process_group(
-            "cpu:gloo,cuda:nccl" if runtime.device.startswith("cuda") else "gloo", timeout=_PATIENCE
-        )
+        dist.init_process_group("gloo", timeout=_WAIT_FOR_JOB)
         atexit.register(dist.destroy_process_group)
     if dist.get_rank():
         while (message := _from_first(None))[0] == "job":
@@ -67,31 +72,36 @@ def run_on_rank_zero(work: Callable[[], _T], runtime: Runtime) -> _T:
     except GeobenchError as error:
         _from_first(("error", str(error)))
         raise
-    _from_first(("result", result))
-    return result
+    return _from_first(("result", result))[1]
 
 
 def run_on_all_ranks(function: Callable[..., _T], *arguments: Any) -> list[_T]:
     """From the first process: the results of a module-level function, called in every process."""
-    if available() == 1:
-        return [function(*arguments)]
     _from_first(("job", function, arguments))
     return _do(function, arguments)
 
 
 def _do(function: Callable[..., _T], arguments: tuple[Any, ...]) -> list[_T]:
     global _in_job
-    _in_job = True
+    results: list[Any] = [None] * available()
+    atexit.unregister(dist.destroy_process_group)  # after a failure, it could wait for the others for ever
     try:
-        result = function(*arguments)
-    except GeobenchError as error:
-        # The others may be waiting for this one in the middle of a step. Ending it makes torchrun end them.
-        raise SystemExit(f"Error: {error}") from error
+        _in_job = True
+        dist.gather_object(function(*arguments), None if dist.get_rank() else results)
+    except (GeobenchError, RuntimeError) as error:
+        if not isinstance(error, GeobenchError | dist.DistError) and "gloo" not in str(error):
+            raise
+        raise _ended(error) from error
     finally:
         _in_job = False
-    results: list[Any] = [None] * available()
-    dist.gather_object(result, None if dist.get_rank() else results)
+    atexit.register(dist.destroy_process_group)
     return results
+
+
+def _ended(error: Exception) -> SystemExit:
+    """The others may be waiting for this process in the middle of a step. Its end ends them too."""
+    lost = f"Another process of this run has ended ({first_line(error)}). Repeat the command to resume."
+    return SystemExit(f"Error: {error if isinstance(error, GeobenchError) else lost}")
 
 
 def from_first(value: _T) -> _T:
@@ -100,26 +110,50 @@ def from_first(value: _T) -> _T:
 
 
 def _from_first(value: Any) -> Any:
-    box = [value]
-    dist.broadcast_object_list(box)
+    try:
+        dist.broadcast_object_list(box := [value])
+    except RuntimeError as error:
+        raise _ended(error) from error
     return box[0]
+
+
+@cache
+def _step_group(device_type: str) -> Any:
+    """NCCL needs a GPU for each process."""
+    with_nccl = device_type == "cuda" and int(os.environ.get("LOCAL_WORLD_SIZE", "1")) <= torch.cuda.device_count()
+    return dist.new_group(backend="nccl", timeout=_WAIT_IN_STEP) if with_nccl else dist.group.WORLD
+
+
+def data_parallel(model: nn.Module, device: str) -> nn.Module:
+    """Changes the model's BatchNorm layers in place."""
+    from timm.layers import convert_sync_batchnorm  # torch's own would drop timm's fused activations
+
+    dist.barrier()  # one may still be downloading weights, which NCCL would not wait for
+    group = _step_group(torch.device(device).type)
+    if device.startswith("cuda"):
+        torch.cuda.set_device(device)
+        convert_sync_batchnorm(model, group)
+    else:  # SyncBatchNorm runs only on GPUs
+        for norm in (module for module in model.modules() if isinstance(module, nn.modules.batchnorm._BatchNorm)):
+            norm.forward = partial(_on_whole_batch, norm.forward)  # type: ignore[method-assign]
+    return nn.parallel.DistributedDataParallel(
+        model, process_group=group, broadcast_buffers=False, find_unused_parameters=True
+    )
+
+
+def _on_whole_batch(forward: Callable[[Tensor], Tensor], own: Tensor) -> Tensor:
+    return forward(whole_batch(own))[own_share(len(own) * count())]
 
 
 class _Sum(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, own: Tensor) -> Tensor:
-        dist.all_reduce(total := own.clone(memory_format=torch.contiguous_format))
+        dist.all_reduce(total := own.clone(memory_format=torch.contiguous_format), group=_step_group(own.device.type))
         return total
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> Tensor:
         return _Sum.apply(gradient)
-
-
-def own_part_of_batch(size: int) -> slice:
-    if size % count():
-        raise GeobenchError(f"A batch of {size} cannot be split evenly among {count()} processes.")
-    return own_share(size)
 
 
 def mean_over_processes(own: Tensor) -> Tensor:
@@ -128,46 +162,4 @@ def mean_over_processes(own: Tensor) -> Tensor:
 
 def whole_batch(own: Tensor) -> Tensor:
     """Every process's rows, in order. Gradients flow back to where each came from."""
-    if count() == 1:
-        return own
-    return _Sum.apply(torch.cat([own * (other == rank()) for other in range(count())]))
-
-
-def share_batch_norm(model: nn.Module) -> None:
-    """In place. torch's SyncBatchNorm would do, but it runs only on GPUs and drops timm's fused activations."""
-    for module in model.modules():
-        if isinstance(module, nn.modules.batchnorm._BatchNorm):
-            module.forward = partial(_with_shared_statistics, module.forward)  # type: ignore[method-assign]
-
-
-def _with_shared_statistics(forward: Callable[[Tensor], Tensor], values: Tensor) -> Tensor:
-    with _SharedStatistics():
-        return forward(values)
-
-
-class _SharedStatistics(TorchFunctionMode):
-    def __torch_function__(self, function: Any, types: Any, arguments: Any = (), options: Any = None) -> Any:
-        options = options or {}
-        if function is F.batch_norm and options["training"]:
-            return _batch_norm(*arguments, **options)
-        return function(*arguments, **options)
-
-
-def _batch_norm(
-    values: Tensor,
-    running_mean: Tensor,
-    running_var: Tensor,
-    weight: Tensor,
-    bias: Tensor,
-    training: bool,
-    momentum: float,
-    eps: float,
-) -> Tensor:
-    exact = values.float().movedim(1, -1)
-    own_variance, own_mean = torch.var_mean(exact, dim=tuple(range(exact.ndim - 1)), correction=0)
-    variances, means = whole_batch(torch.stack([own_variance, own_mean])[None]).unbind(1)
-    mean, variance = means.mean(0), variances.mean(0) + means.var(0, correction=0)
-    seen = count() * exact[..., 0].numel()
-    running_mean.lerp_(mean.detach(), momentum)
-    running_var.lerp_(variance.detach() * seen / (seen - 1), momentum)
-    return torch.addcmul(bias, exact - mean, weight * (variance + eps).rsqrt()).movedim(-1, 1).to(values.dtype)
+    return _Sum.apply(torch.cat([own * (other == rank()) for other in range(count())])) if count() > 1 else own

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TypeVar
 
 import cv2
@@ -21,6 +21,7 @@ from geobench.engine.decoding import (
     to_pixels,
 )
 from geobench.engine.files import SourceFile, unchanged, unwatched
+from geobench.engine.memory import KeptImages
 from geobench.engine.threads import batched, map_ahead
 
 _T = TypeVar("_T")
@@ -42,13 +43,14 @@ class PerturbedSample:
     reading: Reading = AS_STORED
     pixels: int = 0
     """How many its file has, if that is known."""
+    kept: KeptImages | None = None
+    """Where it stays once resized, for the conditions that change it only then."""
 
     def read(self, size: Size | None, resize: Resize = "bicubic", at_least: int = 0) -> Pixels:
-        with large_images_allowed, unwatched(), unchanged(self.files):
-            image = self._perturbed(self._drawn(at_least), "native")
-            if size is not None:
-                image = _resized(image, size, resize)
-            return to_pixels(self._perturbed(image, "resized"))
+        read = partial(self._resized, size, resize, at_least)
+        kept = None if at_least or self._stage == "native" else self.kept
+        pixels = kept.get((self.content, str(size), resize), read) if kept else read()
+        return self._perturbed(pixels) if self._stage == "resized" else pixels
 
     def use(
         self, function: Callable[[Pixels], _T], size: Size | None = None, resize: Resize = "bicubic", at_least: int = 0
@@ -73,22 +75,35 @@ class PerturbedSample:
             raise GeobenchError(f"The sample {self.sample.id} has neither a path nor a renderer.")
         return image
 
-    def _perturbed(self, image: Image.Image, stage: str) -> Image.Image:
-        if self.perturbation is None or self.perturbation.stage != stage:
-            return image
-        pixels = np.require(to_pixels(image), requirements="W")
-        return Image.fromarray(self.perturbation.apply(pixels, seeded_by(self.content)))
+    @property
+    def _stage(self) -> str | None:
+        return self.perturbation.stage if self.perturbation else None
+
+    def _resized(self, size: Size | None, resize: Resize, at_least: int) -> Pixels:
+        with large_images_allowed, unwatched(), unchanged(self.files):
+            image = self._drawn(at_least)
+            if self._stage == "native":
+                image = Image.fromarray(self._perturbed(to_pixels(image)))
+            if size is None:
+                return to_pixels(image)
+            height, width = size if isinstance(size, Sequence) else (size, size)
+            if resize == "linear":
+                return cv2.resize(to_pixels(image), (width, height), interpolation=cv2.INTER_LINEAR_EXACT)
+            has_size = image.size == (width, height)
+            return to_pixels(image if has_size else image.resize((width, height), Image.Resampling.BICUBIC))
+
+    def _perturbed(self, pixels: Pixels) -> Pixels:
+        assert self.perturbation is not None
+        with unwatched():
+            changed = self.perturbation.apply(np.require(pixels, requirements="W"), seeded_by(self.content))
+        if changed.dtype != np.uint8 or changed.shape[2:] != (3,):
+            name = type(self.perturbation).__name__
+            raise GeobenchError(f"{name} must give uint8 [height, width, 3], not {changed.dtype} {changed.shape}.")
+        return np.ascontiguousarray(changed)
 
 
 def seeded_by(content: str) -> np.random.Generator:
     return np.random.default_rng(int(hashlib.sha256(content.encode()).hexdigest()[:32], 16))
-
-
-def _resized(image: Image.Image, size: Size, resize: Resize) -> Image.Image:
-    height, width = size if isinstance(size, Sequence) else (size, size)
-    if resize == "linear":
-        return Image.fromarray(cv2.resize(to_pixels(image), (width, height), interpolation=cv2.INTER_LINEAR_EXACT))
-    return image.resize((width, height), Image.Resampling.BICUBIC)
 
 
 def _ignore(count: int) -> None:

@@ -9,9 +9,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from geobench.api import Embeddings, GeobenchError, Images, Pixels, Resize, Runtime
-from geobench.engine.devices import autocast, to_device, tuned_backend
-from geobench.engine.layers import convolve_linear_layers, fold_batch_norm, prefers_onednn
-from geobench.engine.winograd import use_winograd
+from geobench.engine.devices import autocast, compiled, to_device, tuned_backend
+from geobench.engine.layers import fold_batch_norm, multiply_with_onednn
 
 # A CPU is fastest while its activations stay in cache; a GPU needs enough work to hide its launches.
 _PIXELS_PER_BATCH = {"cpu": 2 * 512**2, "mps": 16 * 512**2, "cuda": 64 * 512**2}
@@ -22,9 +21,7 @@ def prepare_for_inference(network: nn.Module, backbone: nn.Module, runtime: Runt
     """Freeze `network` and speed it up, in place. It cannot be trained or saved afterwards."""
     network.eval().requires_grad_(False)
     fold_batch_norm(backbone)
-    convolve_linear_layers(network, runtime)
-    if prefers_onednn(runtime):
-        use_winograd(backbone)
+    multiply_with_onednn(network, runtime)
     network.to(runtime.device).to(memory_format=torch.channels_last)
 
 
@@ -41,8 +38,12 @@ def embed(
     def normalised(parts: Tensor) -> Tensor:
         return F.normalize(parts, dim=2).mT.flatten(1) / parts.shape[1] ** 0.5
 
-    batches = images.batches(image_size, batch_size(image_size, flip, runtime), resize)
-    return run_network(network, batches, flip, runtime, normalised)
+    size = batch_size(image_size, flip, runtime)
+    batches = images.batches(image_size, size, resize)
+    if not runtime.compile:
+        return run_network(network, batches, flip, runtime, normalised)
+    whole = (batch if len(batch) == size else np.resize(batch, (size, *batch.shape[1:])) for batch in batches)
+    return run_network(compiled(network, runtime), whole, flip, runtime, normalised)[: len(images)]
 
 
 def batch_size(image_size: int, flip: bool, runtime: Runtime) -> int:
@@ -59,7 +60,7 @@ def run_network(
 ) -> NDArray[np.float32]:
     """The network's outputs in float32. With `flip`, those of each image and its mirror are added before `finish`."""
     with torch.inference_mode(), tuned_backend(runtime):
-        outputs = [_outputs(network, to_device(torch.from_numpy(batch), runtime), flip, runtime) for batch in batches]
+        outputs = [_outputs(network, to_device(batch, runtime), flip, runtime) for batch in batches]
         return torch.cat([finish(output) for output in outputs]).cpu().numpy()
 
 

@@ -11,6 +11,8 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 from geobench.api import Runtime
 
 _FEWEST_ROWS = 64  # below this, repacking the weights costs more than it saves
+_DILATION = (2, 2)
+"""It means nothing to a 1 x 1 kernel, but on one thread torch gives an undilated one to MKL, at half the speed."""
 
 
 class _Tracer(fx.Tracer):
@@ -52,7 +54,8 @@ def linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     if rows.numel() < _FEWEST_ROWS * rows.shape[-1]:
         return F.linear(rows, weight, bias)
     channels_last = rows.reshape(1, 1, -1, rows.shape[-1]).permute(0, 3, 1, 2)
-    return F.conv2d(channels_last, weight[:, :, None, None], bias).permute(0, 2, 3, 1).reshape(*rows.shape[:-1], -1)
+    products = F.conv2d(channels_last, weight[:, :, None, None], bias, dilation=_DILATION if rows.is_cpu else 1)
+    return products.permute(0, 2, 3, 1).reshape(*rows.shape[:-1], -1)
 
 
 class _ConvolvedLinear(nn.Linear):
@@ -72,13 +75,15 @@ def subsample_narrow_convolutions(model: nn.Module) -> None:
             conv.__class__ = _SubsampledConv if conv.padding == (0, 0) else nn.Conv2d
 
 
-def prefers_onednn(runtime: Runtime) -> bool:
+def _prefers_onednn(runtime: Runtime) -> bool:
     has_wide_vectors = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
     return has_wide_vectors and runtime.device == "cpu" and runtime.precision == "float32"
 
 
-def convolve_linear_layers(model: nn.Module, runtime: Runtime) -> None:
+def multiply_with_onednn(model: nn.Module, runtime: Runtime) -> None:
     """In place. Parameters and their names stay as they are."""
-    for module in model.modules() if prefers_onednn(runtime) else ():
+    for module in model.modules() if _prefers_onednn(runtime) else ():
         if type(module) is nn.Linear:
             module.__class__ = _ConvolvedLinear
+        elif type(module) is nn.Conv2d and module.kernel_size == module.stride == (1, 1) and module.in_channels >= 16:
+            module.dilation = _DILATION

@@ -4,7 +4,7 @@ import logging
 import math
 import time
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
@@ -15,10 +15,18 @@ from torch import Tensor, nn
 
 from geobench.api import Curves, GeobenchError, Runtime
 from geobench.engine import distributed
-from geobench.engine.devices import autocast, own_random_state, to_device, tuned_backend
-from geobench.engine.distributed import mean_over_processes, share_batch_norm
+from geobench.engine.devices import (
+    autocast,
+    compiled,
+    memory_format,
+    own_random_state,
+    suggest_bfloat16,
+    to_device,
+    tuned_backend,
+)
+from geobench.engine.distributed import mean_over_processes
 from geobench.engine.files import atomic_write
-from geobench.engine.layers import convolve_linear_layers, subsample_narrow_convolutions
+from geobench.engine.layers import multiply_with_onednn, subsample_narrow_convolutions
 from geobench.engine.optimisation import TrainingConfig, lr_factor, make_optimizer
 from geobench.engine.progress import progress_bar, report_curves
 
@@ -51,30 +59,33 @@ def train(
     config: TrainingConfig,
     runtime: Runtime,
     resume_folder: Path,
+    fixed_shapes: bool = False,
 ) -> Curves:
     """Minimise `objective(batch)["loss"]`, and return each epoch's mean of every scalar that the objective gives.
 
     `heads` learn at the full rate. An interrupted call carries on from the state saved in `resume_folder`.
-    Among several processes, the loader gives each its part of every batch.
+    Among several processes, the loader gives each its part of every batch. With `fixed_shapes`, no tensor's shape
+    depends on a batch's values, so that the objective can be compiled.
     """
     if config.lr == 0:
         log.warning("lr is 0, so training will change no weight.")
-    objective.to(runtime.device).to(memory_format=torch.channels_last).train()
-    convolve_linear_layers(objective, runtime)
+    objective.to(runtime.device).to(memory_format=memory_format(runtime)).train()
+    multiply_with_onednn(objective, runtime)
     subsample_narrow_convolutions(objective)
-    forward = objective
-    if distributed.count() > 1:
-        share_batch_norm(objective)
-        forward = nn.parallel.DistributedDataParallel(objective, broadcast_buffers=False, find_unused_parameters=True)
+    forward = _stepping(objective, fixed_shapes, runtime)
     optimizer = make_optimizer(objective, heads, config)
     scaler = torch.amp.GradScaler(torch.device(runtime.device).type, enabled=runtime.precision == "float16")
     stateful = {"objective": objective, "optimizer": optimizer, "scaler": scaler}
     state_file = resume_folder / "trainer.pt"
     progress = _resume(state_file, stateful, runtime)
     steps = range(progress.steps_done, config.epochs * loader.steps_per_epoch)
-    saved_at = time.monotonic()
+    started = saved_at = time.monotonic()
 
-    with own_random_state(), tuned_backend(runtime), progress_bar("Training", steps.stop, "step", steps.start) as bar:
+    with (
+        own_random_state(),
+        tuned_backend(runtime, training=True),
+        progress_bar("Training", steps.stop, "step", steps.start) as bar,
+    ):
         for step, batch in zip(steps, loader.batches(steps), strict=True):
             torch.manual_seed(
                 int(np.random.SeedSequence([runtime.seed, step, distributed.rank()]).generate_state(1)[0])
@@ -93,18 +104,28 @@ def train(
 
             progress.steps_done += 1
             for name, value in metrics.items():
-                progress.epoch_totals[name] = progress.epoch_totals.get(name, 0) + mean_over_processes(
-                    value.detach().float()
-                )
+                mean = mean_over_processes(value.detach().float())
+                progress.epoch_totals[name] = progress.epoch_totals.get(name, 0) + mean
             if progress.steps_done % loader.steps_per_epoch == 0:
                 bar.set_postfix_str(_finish_epoch(progress, loader.steps_per_epoch), refresh=False)
                 progress.curves.setdefault("lr", []).append(config.lr * lr_factor(config, step, loader.steps_per_epoch))
                 report_curves(progress.curves)
             bar.update()
             if distributed.rank() == 0 and time.monotonic() - saved_at >= SECONDS_BETWEEN_SAVES:
+                suggest_bfloat16(runtime, (time.monotonic() - started) * (steps.stop - step) / (step + 1 - steps.start))
                 _save(state_file, stateful, progress)
                 saved_at = time.monotonic()
     return progress.curves
+
+
+def _stepping(objective: nn.Module, fixed_shapes: bool, runtime: Runtime) -> Callable[[Batch], Batch]:
+    is_shared = distributed.count() > 1
+    if runtime.compile and fixed_shapes and not is_shared:  # SyncBatchNorm would break the graph at every layer
+        log.info("Compiling the training step, which can take minutes the first time.")
+        return compiled(objective, runtime, cuda_graphs=True)
+    if runtime.compile:
+        log.warning("This training is not compiled: that needs one process, and a step whose shapes are fixed.")
+    return distributed.data_parallel(objective, runtime.device) if is_shared else objective
 
 
 def _finish_epoch(progress: _Progress, steps_per_epoch: int) -> str:

@@ -104,9 +104,11 @@ class Fit:
 
     @property
     def path(self) -> Path:
-        """Where its checkpoint lies, or will."""
-        same = (path for path, differences in self._like_ones() if not differences)
-        return self._own_path if self._own_path.exists() else next(same, self._own_path)
+        """Where its checkpoint lies, or will. Weights that were trained in another precision serve too."""
+        if self._own_path.exists():
+            return self._own_path
+        same = [(len(changes), path) for path, changes in self._like_ones() if changes.keys() <= {"the precision"}]
+        return min(same, key=lambda own: own[0], default=(0, self._own_path))[1]
 
     def stored(self) -> Checkpoint | None:
         """A checkpoint of this very fit, if there is a whole one."""
@@ -118,15 +120,16 @@ class Fit:
 
     def why_again(self) -> str | None:
         """Why a checkpoint that the same command once made does not serve."""
-        path, differences = min(self._like_ones(), key=lambda like: len(like[1]), default=(None, []))
+        path, differences = min(self._like_ones(), key=lambda like: len(like[1]), default=(None, {}))
         if not differences:
             return None
         return (
-            f"Training again, although {path} is of a like run, since these have changed: {'; '.join(differences)}. "
+            f"Training again, although {path} is of a like run, since these have changed: "
+            f"{'; '.join(differences.values())}. "
             f"To evaluate those weights instead, stop and pass --checkpoint {path}"
         )
 
-    def _like_ones(self) -> Iterator[tuple[Path, list[str]]]:
+    def _like_ones(self) -> Iterator[tuple[Path, dict[str, str]]]:
         """The newest first, each with what differs."""
         paths = sorted(self.store.checkpoints.glob("*.safetensors"), key=lambda path: -path.stat().st_mtime)
         for path in paths if self.trains else ():
@@ -136,14 +139,8 @@ class Fit:
                 continue
             if other and self._is_like(other):
                 then, now = other.identity or self._identity_in_format_1(other), self.identity
-                yield (
-                    path,
-                    [
-                        _change(part, then.get(part), now.get(part))
-                        for part in now | then
-                        if then.get(part) != now.get(part)
-                    ],
-                )
+                changed = (part for part in now | then if then.get(part) != now.get(part))
+                yield path, {part: _change(part, then.get(part), now.get(part)) for part in changed}
 
     def _is_like(self, other: CheckpointMetadata) -> bool:
         recipe, noise = self.recipe, self.condition.name if self.condition.label_noise else None
@@ -188,6 +185,8 @@ class Fit:
             elif stored := self.stored():
                 if self.trains:
                     log.info("Using the trained weights in %s.", stored.path)
+                if (was := stored.metadata.training) and was.precision != (now := self.recipe.runtime.precision):
+                    log.warning("They were trained in %s. To train in %s too, pass --force.", was.precision, now)
                 return stored
             elif why := self.why_again():
                 log.warning("%s", why)
@@ -238,6 +237,7 @@ class Fit:
             images=len(train.samples),
             seed=runtime.seed,
             precision=runtime.precision,
+            deterministic=runtime.deterministic,
             hardware=hardware_name(runtime.device),
             seconds=round(seconds, 3),
             curves=curves,

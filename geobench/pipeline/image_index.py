@@ -3,7 +3,8 @@
 import hashlib
 import logging
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -13,6 +14,7 @@ from geobench.api.errors import warn_once
 from geobench.engine.decoding import AS_STORED, Reading
 from geobench.engine.files import SourceFile
 from geobench.engine.images import PerturbedSample, seeded_by
+from geobench.engine.memory import KeptImages
 from geobench.engine.pixel_range import Levels, Range, is_nearly_black, nominal_range
 from geobench.identity import StateWriter, digest
 from geobench.pipeline.conditions import CLEAN_CONDITION, Condition
@@ -62,7 +64,18 @@ class ImageIndex:
         self._scales: dict[tuple[str, str], Range] = {}
         """By view and sample type."""
         self._maps: dict[tuple[MapFile, ...], IndexedMap] = {}
+        self._kept: dict[str, KeptImages] = {}
+        """By content."""
         self.facts: dict[Path, FileFacts] = {}
+
+    @contextmanager
+    def keeping(self, samples: Iterable[Sample]) -> Iterator[None]:
+        """Meanwhile these are decoded once, as far as memory allows."""
+        self._kept = dict.fromkeys(map(self._content, samples), KeptImages())
+        try:
+            yield
+        finally:
+            self._kept = {}
 
     def inspect(self, samples: Iterable[Sample]) -> None:
         new = {s.path: self.settings.bands_of(s.view) for s in samples if s.path and s.path not in self.facts}
@@ -188,9 +201,8 @@ class ImageIndex:
             facts = self.facts[sample.path] if sample.path else None
             files = [facts.source, *facts.masks, *drawn.files] if facts else drawn.files
             pixels = facts.header.width * facts.header.height if facts else 0
+            reading, kept = self._reading(sample), self._kept.get(content)
             images.append(
-                PerturbedSample(
-                    sample, applied.perturbation, content, key, files, priors, self._reading(sample), pixels
-                )
+                PerturbedSample(sample, applied.perturbation, content, key, files, priors, reading, pixels, kept)
             )
         return images

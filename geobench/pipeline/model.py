@@ -33,7 +33,7 @@ from geobench.api.dataset import Indices
 from geobench.api.method import LONGEST_EMBEDDING
 from geobench.engine import distributed
 from geobench.engine.camera import footprint_metres
-from geobench.engine.devices import hardware_name
+from geobench.engine.devices import hardware_name, suggest_bfloat16
 from geobench.engine.files import unchanged
 from geobench.engine.images import ImageList, PerturbedSample
 from geobench.engine.progress import activity, progress_bar
@@ -291,6 +291,8 @@ class FittedModel:
                     embeddings = self._checked(embed(images, bar.update), images)
                 if is_clean and not (self._features and self._features.hits):
                     self._clean_work.append((len(keys), time.perf_counter() - started))
+                if len(keys) > 1:
+                    suggest_bfloat16(self._recipe.runtime, (time.perf_counter() - started) * len(missing) / len(keys))
                 self.images_embedded += len(keys)
                 if folder:
                     save_shard(folder, keys, descriptors=embeddings)

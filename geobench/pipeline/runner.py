@@ -2,7 +2,7 @@
 
 import logging
 import platform
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -12,7 +12,7 @@ from itertools import groupby
 
 import numpy as np
 
-from geobench.api import Curves, GeobenchError, Outcomes
+from geobench.api import Curves, GeobenchError, Outcomes, Sample
 from geobench.engine.devices import hardware_name
 from geobench.engine.progress import curves_going_to
 from geobench.identity import library_versions
@@ -96,7 +96,8 @@ def _compute(plan: Plan, stopwatch: Stopwatch, listener: CurveListener) -> RunRe
     for name in plan.fits or [CLEAN]:
         checkpoint = results.checkpoint if name == CLEAN else fitted(name)
         model = FittedModel.of(plan.recipe, checkpoint, plan.data.index, plan.store.cache, features, stopwatch)
-        with plan.store.lock(key := model_key(plan.recipe, checkpoint.metadata.digest)), stopwatch.timing("score"):
+        key = model_key(plan.recipe, checkpoint.metadata.digest)
+        with plan.store.lock(key), stopwatch.timing("score"), plan.data.index.keeping(_resized_again(plan)):
             for stage in ("descriptors", "maps", "outcomes") if force else ():
                 clear_stage(plan.store.cache, stage, key)
             for condition, own in groupby(plan.evaluations(name), key=lambda evaluation: evaluation[2]):
@@ -108,6 +109,14 @@ def _compute(plan: Plan, stopwatch: Stopwatch, listener: CurveListener) -> RunRe
         results.images_embedded += model.images_embedded
         results.throughput = model.throughput() if name == CLEAN else results.throughput
     return results
+
+
+def _resized_again(plan: Plan) -> Iterator[Sample]:
+    """The samples that a condition changes only once they are resized, as a shift does."""
+    conditions = [own for own in plan.conditions if own.perturbation and own.perturbation.stage == "resized"]
+    for own in plan.data.splits.values() if conditions else ():
+        yield from (s for s in own.split.queries if any(condition.touches(s, "query") for condition in conditions))
+        yield from (s for s in own.split.gallery if any(condition.touches(s, "gallery") for condition in conditions))
 
 
 def _evaluate(plan: Plan, checkpoint: Checkpoint, model: FittedModel, name: str, condition: Condition) -> Outcomes:
@@ -158,6 +167,7 @@ def _make_record(plan: Plan, results: RunResults, summary: Summary, stopwatch: S
         transfer_from=transfer_from,
         seed=recipe.runtime.seed,
         precision=recipe.runtime.precision,
+        compile=recipe.runtime.compile,
         hardware=hardware_name(recipe.runtime.device),
         versions={"geobench": version("geobench-aerial"), "python": platform.python_version(), **library_versions()},
         timings=stopwatch.read(),

@@ -146,6 +146,7 @@ class TrainingInfo(BaseModel):
     curves: Curves
     label_noise: str | None = None
     scalings: list[Scaling] = []
+    deterministic: bool = False
 
 
 class ImportInfo(BaseModel):
@@ -224,6 +225,7 @@ class Record(BaseModel):
     """What the weights were trained on, if that is known to be another task."""
     seed: int
     precision: str
+    compile: bool = False
     hardware: str
     versions: dict[str, str]
     timings: dict[str, float]

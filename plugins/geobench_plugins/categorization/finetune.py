@@ -1,7 +1,6 @@
 """A timm network fine-tuned on shrunken photos."""
 
 from collections.abc import Sequence
-from functools import cache, partial
 
 import numpy as np
 import torch
@@ -12,14 +11,13 @@ from torch import Tensor, nn
 from geobench.api import Classifier, Curves, FitOnly, Images, LabelScores, Pixels, Sample, Training, Weights
 from geobench.engine import inference
 from geobench.engine.backbones import load_backbone
+from geobench.engine.memory import KeptImages
 from geobench.engine.optimisation import TrainingConfig
 from geobench.engine.state import load_state, save_state
 from geobench.engine.trainer import train
 from geobench_plugins.backbone_config import CHECK_BACKBONE
 from geobench_plugins.categorization.probe import PhotoConfig
 from geobench_plugins.categorization.training import LabelledLoader, LabelObjective, Loss, steps_per_epoch
-
-_BYTES_KEPT_DECODED = 2 << 30
 
 
 class FinetuneConfig(TrainingConfig, PhotoConfig):
@@ -79,16 +77,18 @@ class Finetune(Classifier):
         self.network = LabelNetwork(config, training.labels.shape[1], config.pretrained)
         frequencies = torch.from_numpy(training.labels.mean(axis=0)).clamp(0.01, 0.99)
         self.network.head.bias.data.copy_(frequencies.logit())
-        read = partial(training.images.read, size=config.image_size)
-        fits_in_memory = 3 * len(training.images) * config.image_size**2 <= _BYTES_KEPT_DECODED
-        photo = cache(read) if fits_in_memory else read  # shrinking a very large photo costs more than a step
+        kept = KeptImages()  # shrinking a very large photo costs more than a step
+
+        def photo(row: int) -> Pixels:
+            return kept.get(row, lambda: training.images.read(row, config.image_size))
 
         def load(rows: NDArray[np.intp], rng: np.random.Generator) -> Pixels:
             return np.stack([np.rot90(photo(int(row)), int(rng.integers(4)))[:: rng.choice((1, -1))] for row in rows])
 
         loader = LabelledLoader(load, training.labels, config.batch_size, self.runtime.seed)
         objective = LabelObjective(self.network, config.loss, config.corrected_share)
-        return train(objective, self.network.head.parameters(), loader, config, self.runtime, training.resume_folder)
+        heads = self.network.head.parameters()
+        return train(objective, heads, loader, config, self.runtime, training.resume_folder, fixed_shapes=True)
 
     def predict(self, images: Images) -> LabelScores:
         side, flip = self.config.image_size, self.config.flip

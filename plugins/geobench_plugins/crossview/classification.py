@@ -87,7 +87,8 @@ class PlaceClassification(Objective):
         cross_entropies, accuracies = [], {}
         for view in VIEWS:
             places = batch[f"{view}_place"]
-            cross_entropies.append(F.cross_entropy(logits[view].mT, places[:, None].expand(logits[view].shape[:2])))
+            each = F.cross_entropy(logits[view].mT, places[:, None].expand(logits[view].shape[:2]), reduction="none")
+            cross_entropies.append(each.mean())  # on a GPU, torch's own reduction does not repeat exactly
             accuracies[f"{view}_accuracy"] = (logits[view].softmax(2).sum(1).argmax(1) == places).float().mean()
         return self.losses(cross_entropies[0] + cross_entropies[1], features, logits, batch) | accuracies
 

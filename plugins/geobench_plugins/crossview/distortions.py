@@ -13,9 +13,9 @@ from torchvision.transforms import AutoAugment
 from torchvision.transforms import functional as transform
 
 from geobench.api import Pixels
+from geobench_plugins.crossview.warping import Box
 
 Rng = np.random.Generator
-_IMAGENET_MEAN = (124, 116, 104)
 
 
 def jitter(image: Pixels, strength: float, hue: float, rng: Rng) -> Pixels:
@@ -38,26 +38,29 @@ def auto_augment(image: Pixels, rng: Rng) -> Pixels:
     return np.asarray(policy(Image.fromarray(image)))
 
 
-def erase(image: Pixels, rng: Rng) -> Pixels:
-    """A rectangle of 2 to 40% of the picture takes the colour that normalises to zero."""
-    side = len(image)
+def box_to_erase(side: int, rng: Rng) -> Box:
+    """A rectangle of 2 to 40% of the picture."""
     area, aspect = rng.uniform(0.02, 0.4) * side**2, rng.uniform(0.3, 1 / 0.3)
     height, width = (min(side, round(math.sqrt(area * ratio))) for ratio in (aspect, 1 / aspect))
-    return _filled(image, [(height, width)], _IMAGENET_MEAN, rng)
+    return _placed(height, width, side, rng)
 
 
 def holes(image: Pixels, rng: Rng) -> Pixels:
     """10 to 25 black rectangles, with sides of 10 to 20% of the picture's."""
-    sizes = rng.integers(len(image) // 10, len(image) // 5 + 1, (rng.integers(10, 26), 2))
-    return _filled(image, sizes.tolist(), (0, 0, 0), rng)
-
-
-def _filled(image: Pixels, sizes: list[tuple[int, int]], colour: tuple[int, int, int], rng: Rng) -> Pixels:
-    image = image.copy()
-    for height, width in sizes:
-        top, left = rng.integers(len(image) - height + 1), rng.integers(len(image) - width + 1)
-        image[top : top + height, left : left + width] = colour
+    image, side = image.copy(), len(image)
+    for height, width in rng.integers(side // 10, side // 5 + 1, (rng.integers(10, 26), 2)).tolist():
+        top, left, bottom, right = _placed(height, width, side, rng)
+        image[top:bottom, left:right] = 0
     return image
+
+
+def _placed(height: int, width: int, side: int, rng: Rng) -> Box:
+    top, left = int(rng.integers(side - height + 1)), int(rng.integers(side - width + 1))
+    return top, left, top + height, left + width
+
+
+def mirror(image: Pixels) -> Pixels:
+    return cv2.flip(image, 1)
 
 
 def grid_dropout(image: Pixels, rng: Rng) -> Pixels:
@@ -69,8 +72,9 @@ def grid_dropout(image: Pixels, rng: Rng) -> Pixels:
 
 def recompress(image: Pixels, rng: Rng) -> Pixels:
     """As a JPEG of quality 90 to 100."""
-    _, encoded = cv2.imencode(".jpg", image[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(90, 101))])
-    return cv2.imdecode(encoded, cv2.IMREAD_COLOR)[..., ::-1]
+    quality = [cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(90, 101))]
+    _, encoded = cv2.imencode(".jpg", cv2.cvtColor(image, cv2.COLOR_RGB2BGR), quality)
+    return cv2.cvtColor(cv2.imdecode(encoded, cv2.IMREAD_COLOR), cv2.COLOR_BGR2RGB)
 
 
 def blur(image: Pixels, rng: Rng) -> Pixels:

@@ -1,21 +1,23 @@
 """Batches of augmented satellite and drone images, with their places as class numbers."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import islice
 from typing import Literal, Self
 
 import numpy as np
-import torch
 from pydantic import Field, model_validator
 
-from geobench.api import Config, FitOnly, GeobenchError, Pixels, Resize, Sample, Training
+from geobench.api import Config, FitOnly, GeobenchError, Resize, Runtime, Sample, Training
+from geobench.engine.devices import to_device
 from geobench.engine.distributed import own_part_of_batch
+from geobench.engine.memory import KeptImages
 from geobench.engine.threads import batched, map_ahead
 from geobench.engine.trainer import Batch
 from geobench_plugins.crossview.augmentation import AUGMENTATIONS
 from geobench_plugins.crossview.sampling import Pair, Sampler
+from geobench_plugins.crossview.warping import Warp, warped
 from geobench_plugins.perturbations.graded import FRAME
-from geobench_plugins.perturbations.shift import shifted
 
 VIEWS = ("satellite", "drone")
 
@@ -59,11 +61,13 @@ def steps_per_epoch(samples: Sequence[Sample], config: LoaderConfig) -> int:
 
 
 class PairLoader:
-    """A `BatchLoader`. A batch holds `<view>` [B, H, W, 3] and `<view>_place` [B] for both views."""
+    """A `BatchLoader`. A batch holds `<view>` [B, H, W, 3] and `<view>_place` [B] for both views, on the device."""
 
-    def __init__(self, training: Training, config: LoaderConfig, seed: int, image_size: int, resize: Resize) -> None:
-        self._images, self._config, self._seed = training.images, config, seed
-        self._image_size, self._resize = image_size, resize
+    def __init__(
+        self, training: Training, config: LoaderConfig, runtime: Runtime, image_size: int, resize: Resize
+    ) -> None:
+        self._config, self._runtime, self._seed = config, runtime, runtime.seed
+        self._read = partial(training.images.read, size=image_size, resize=resize)
         names, self._place_of = np.unique([sample.place for sample in training.samples], return_inverse=True)
         self.places = len(names)
         self._sampler, self.steps_per_epoch = Sampler(training.samples), steps_per_epoch(training.samples, config)
@@ -84,18 +88,22 @@ class PairLoader:
             for step, batch in zip(steps, islice(self._draw(), steps.start, None), strict=False)
             for slot, pair in list(enumerate(batch))[share]
         )
-        for loaded in batched(map_ahead(self._load, jobs, ahead=2 * size), size):
-            batch = {}
-            for side, view in enumerate(VIEWS):
-                batch[view] = torch.from_numpy(np.stack([images[side] for _, images in loaded]))
-                batch[f"{view}_place"] = torch.from_numpy(self._place_of[[pair[side] for pair, _ in loaded]])
-            yield batch
+        # Only the satellite images would be read again in a single pass over the drone images.
+        load = partial(self._load, KeptImages(), keeps_drones=len(steps) * size > len(self._sampler.drones))
+        for loaded in batched(map_ahead(load, jobs, ahead=2 * size), size):
+            pairs, warps = zip(*loaded, strict=True)
+            images = warped([own[side] for side in range(2) for own in warps], self._runtime).chunk(2)
+            places = to_device(self._place_of[np.transpose(pairs)], self._runtime)
+            yield dict(zip((*VIEWS, *(f"{view}_place" for view in VIEWS)), (*images, *places), strict=True))
 
-    def _load(self, job: tuple[int, int, Pair]) -> tuple[Pair, tuple[Pixels, Pixels]]:
-        step, slot, pair = job
-        satellite, drone = (self._images.read(index, self._image_size, self._resize) for index in pair)
+    def _load(self, kept: KeptImages, job: tuple[int, int, Pair], keeps_drones: bool) -> tuple[Pair, tuple[Warp, Warp]]:
+        step, slot, (satellite, drone) = job
+        images = [
+            kept.get(index, partial(self._read, index)) if keeps else self._read(index)
+            for index, keeps in ((satellite, True), (drone, keeps_drones))
+        ]
         rng = np.random.default_rng([self._seed, step, slot, 1])
-        satellite, drone = AUGMENTATIONS[self._config.augmentation](satellite, drone, self._config.pad, rng)
+        warps = AUGMENTATIONS[self._config.augmentation](images[0], images[1], self._config.pad, rng)
         if reach := self._config.train_shift:
-            drone = shifted(drone, *rng.integers(-reach, reach + 1, 2).tolist())
-        return pair, (satellite, drone)
+            warps[1].shift = rng.integers(-reach, reach + 1, 2).tolist()
+        return (satellite, drone), warps

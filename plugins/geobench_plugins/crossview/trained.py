@@ -63,14 +63,15 @@ class TrainedMethod(NeuralMethod):
         if not self.trains:
             return super().fit(training)
         config = self.config
-        loader = PairLoader(training, config, self.runtime.seed, config.image_size, config.resize)
+        loader = PairLoader(training, config, self.runtime, config.image_size, config.resize)
         self.network = self._build(config.pretrained, config.drop_path)
         objective = self.objective(loader.places)
         steps = config.epochs * loader.steps_per_epoch
         log.info(
             "Training on %d places: %d steps, %d images seen.", loader.places, steps, 2 * steps * config.batch_size
         )
-        curves = train(objective, objective.head_parameters(), loader, config, self.runtime, training.resume_folder)
+        heads = objective.head_parameters()
+        curves = train(objective, heads, loader, config, self.runtime, training.resume_folder, fixed_shapes=True)
         if objective.choices and (accuracy := curves["drone_accuracy"][-1]) < 1.5 / objective.choices:
             log.warning("Training ended at chance level (accuracy %.1f%%). Check lr and epochs.", 100 * accuracy)
         return curves

@@ -1,12 +1,17 @@
 """The shift test of the SDPL paper (Table VII)."""
 
 import math
+from typing import TypeVar
 
+import cv2
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import Field
 
 from geobench.api import Config, Perturbation, Pixels
 from geobench_plugins.perturbations.graded import CAMERA_VIEWS, FRAME, Fill
+
+_T = TypeVar("_T", bound=np.generic)
 
 
 class ShiftConfig(Config):
@@ -45,9 +50,9 @@ class Shift(Perturbation):
         return shifted(image, self.config.x, self.config.y, self.config.fill)
 
 
-def shifted(image: Pixels, x: int, y: int, fill: Fill = "mirror") -> Pixels:
-    height, width, _ = image.shape
+def shifted(image: NDArray[_T], x: int, y: int, fill: Fill = "mirror") -> NDArray[_T]:
+    height, width = image.shape[:2]
     down, right = round(y * height / FRAME), round(x * width / FRAME)
-    padding = ((max(down, 0), max(-down, 0)), (max(right, 0), max(-right, 0)), (0, 0))
-    padded = np.pad(image, padding, "reflect") if fill == "mirror" else np.pad(image, padding)
+    border = cv2.BORDER_REFLECT_101 if fill == "mirror" else cv2.BORDER_CONSTANT
+    padded = cv2.copyMakeBorder(image, max(down, 0), max(-down, 0), max(right, 0), max(-right, 0), border)
     return padded[max(-down, 0) :, max(-right, 0) :][:height, :width]
