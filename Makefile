@@ -20,7 +20,8 @@ bench: .venv/installed
 	$(BIN)/python benchmarks/speed.py
 
 gpu: .venv/installed
-	$(BIN)/pytest tests/test_devices.py
+	$(BIN)/pytest tests/test_devices.py tests/test_feeding.py tests/test_compiling.py \
+		tests/test_scaling.py::test_two_processes_train_on_the_whole_batch_and_learn
 	$(BIN)/python benchmarks/speed.py
 
 .venv/installed: pyproject.toml

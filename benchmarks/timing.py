@@ -13,6 +13,7 @@ import torch
 from PIL import Image
 
 from geobench.engine.layers import linear
+from geobench.engine.threads import map_quick
 
 
 def median_seconds(work: Callable[[], object], repeats: int = 3, warm_up: bool = True) -> float:
@@ -32,25 +33,21 @@ def matrix_product_rate(device: str = "cpu", side: int = 4096) -> float:
     tensor = torch.from_numpy(matrix)
     if device != "cpu":
         half = tensor.to(device, torch.float16)
-        return (
-            100
-            * 2
-            * side**3
-            / 1e9
-            / median_seconds(lambda: [(half @ half)[0, 0].clone() for _ in range(100)][-1].item())
-        )
+        seconds = median_seconds(lambda: [(half @ half)[0, 0].clone() for _ in range(100)][-1].item()) / 100
+        return 2 * side**3 / 1e9 / seconds
     products = (lambda: matrix @ matrix, lambda: tensor @ tensor, lambda: linear(tensor, tensor))
     return 2 * side**3 / 1e9 / min(map(median_seconds, products))
 
 
 def write_jpegs(folder: Path, count: int) -> list[Path]:
     """512 px files with detail at every scale, at least as costly to decode as aerial photos."""
-    rng = np.random.default_rng(0)
-    files = [folder / f"{index}.jpg" for index in range(count)]
-    for file in files:
-        coarse = Image.fromarray(rng.integers(0, 256, (128, 128, 3), dtype=np.uint8))
-        coarse.resize((512, 512), Image.Resampling.BICUBIC).save(file, quality=90)
-    return files
+
+    def write(index: int) -> Path:
+        coarse = Image.fromarray(np.random.default_rng(index).integers(0, 256, (128, 128, 3), dtype=np.uint8))
+        coarse.resize((512, 512), Image.Resampling.BICUBIC).save(file := folder / f"{index}.jpg", quality=90)
+        return file
+
+    return [*map_quick(write, range(count))]
 
 
 def write_test_folders(root: Path, queried: int, distractors: int, views: int) -> Path:
