@@ -21,10 +21,10 @@ from geobench.engine.images import ImageList, PerturbedSample
 from geobench.engine.threads import keep_freed_memory
 from geobench.engine.trainer import Batch, train
 from geobench.pipeline.settings import lay_settings
-from geobench_plugins.crossview.loader import PairLoader
-from geobench_plugins.crossview.trained import TrainedConfig
+from geobench.training.loader import PairLoader
+from geobench.training.pairs import TrainedConfig
 
-METHODS = ("instance", "lpn", "fsra", "fsra/published", "mccg", "sample4geo", "sdpl", "sdpl/released")
+METHODS = ("instance", "lpn", "fsra", "fsra/published", "mccg", "sample4geo", "sdpl", "sdpl/released", "qdfl")
 PAIRS = 4
 
 
@@ -41,7 +41,7 @@ class TimedLoader(PairLoader):
     def __init__(self, files: list[Path], config: TrainedConfig, runtime: Runtime) -> None:
         """Each two files are a place."""
         samples = [Sample(file.name, ("satellite", "drone")[n % 2], str(n // 2)) for n, file in enumerate(files)]
-        super().__init__(Training(samples, images_of(files), Path()), config, runtime, config.image_size, config.resize)
+        super().__init__(Training(samples, images_of(files), Path()), config, runtime)
 
     def step(self) -> Step:
         walls, cpus = ([end - start for start, end in pairwise(own)] for own in zip(*self.moments, strict=True))
@@ -77,7 +77,7 @@ def time_step(method: Method, files: list[Path], objective: torch.nn.Module | No
 
 
 def time_method(label: str, files: list[Path]) -> list[str]:
-    method, images = untrained(label, Runtime()), images_of(files)
+    method, images = untrained(label, Runtime(), **({"test_scale": 1} if label == "qdfl" else {})), images_of(files)
     rate = partial(matrix_product_rate, side=2048)  # before and after each timing, since a shared machine drifts
     size, rates = method.config.image_size, [rate()]
     step = time_step(method, files, epochs=2).wall

@@ -49,6 +49,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "training":
+        return import_module("geobench.training")
     if name not in _HOMES:
         raise AttributeError(f"module 'geobench' has no attribute {name!r}")
     return getattr(import_module(f"geobench.{_HOMES[name]}"), name)

@@ -33,7 +33,7 @@ RELEASED_DIGESTS = Path(__file__).with_name("released.json")
 NUMERICAL_LIBRARIES = ("numpy", "opencv-python-headless", "pillow", "scikit-learn", "timm", "torch", "torchvision")
 FILE_DIGEST = re.compile(r"#([0-9a-f]{12})\b")
 """Follows a file's name, where a record shows a setting that names one."""
-_FOLLOWED_IN_CORE = ("geobench.engine.", "geobench.api.bootstrap")
+_FOLLOWED_IN_CORE = ("geobench.engine.", "geobench.training", "geobench.api.bootstrap")
 """The rest of the core schedules and stores. What it hands to a method is identified by its value."""
 _SPEAKS = re.compile(r"Error$|Exception$|Warning$|^print$|^warnings\.warn$|^_?(log|logger|logging)\.\w+$")
 _WEIGHTS_FILE = re.compile(r"[^\n\0]{1,250}\.(bin|ckpt|h5|npy|npz|onnx|pkl|pt|pth|safetensors)", re.IGNORECASE)

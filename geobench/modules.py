@@ -15,7 +15,7 @@ from torch.utils.weak import WeakTensorKeyDictionary
 from geobench.api import GeobenchError, Method
 from geobench.api.errors import warn_once
 from geobench.engine.devices import own_random_state
-from geobench.engine.modules import ModuleConfig, ModuleMethod, frozen_copy, timm_parts, vectors
+from geobench.engine.modules import ModuleConfig, ModuleMethod, frozen_copy, timm_parts, timm_preprocessing, vectors
 from geobench.identity import digest, is_library
 
 _OTHER_SIZES = (256, 128, 384, 512, 64, 32)
@@ -27,12 +27,10 @@ def method_of(module: nn.Module) -> tuple[str, type[Method]]:
         module = next(module.children())
     module = frozen_copy(module)
     vars(module).pop("_is_torch_compile", None)
-    timm_config: dict[str, Any] = next((vars(part)["pretrained_cfg"] for part in timm_parts(module)), {})
-    defaults = {key: timm_config[key] for key in ("mean", "std") if len(timm_config.get(key, ())) == 3}
-    defaults |= {"image_size": timm_config["input_size"][-1]} if timm_config.get("input_size") else {}
+    defaults = timm_preprocessing(module)
     name = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "-", type(module).__name__)
     if module in timm_parts(module):
-        name = timm_config.get("architecture", name)
+        name = vars(module)["pretrained_cfg"].get("architecture", name)
         if getattr(module, "num_classes", 0):
             warn_once(f"{name} ends in a class layer, whose outputs are scored. For its features, use num_classes=0.")
     name = own if isinstance(own := vars(module).get("name"), str) else name.lower()

@@ -4,12 +4,16 @@ import sys
 
 import numpy as np
 import torch
+from torch import nn
+from torch.nn import functional as F
+from torchvision.transforms import v2
 
 import geobench
 from geobench.api import Runtime
 from geobench.engine.ranking import dot_products
 from geobench.pipeline.settings import lay_settings
 from geobench.results.scores import describe_protocol, summarise
+from geobench.training import Trainable
 
 DEVICE = "cuda:0" if torch.cuda.is_available() else "cpu"
 TINY = {"backbone": "test_resnet", "pretrained": False, "image_size": 64}
@@ -23,6 +27,7 @@ TINY_METHODS = {
     "sample4geo": TINY_TRAINED,
     "mccg": TINY_TRAINED | {"backbone": "test_convnext"},
     "sdpl": TINY_SDPL,
+    "qdfl": TINY_TRAINED | {"backbone": "test_vit"},
 }
 TINY_CLASSIFIERS = {
     "dmcmf": {"patches": 6, "sweeps": 3},
@@ -34,6 +39,20 @@ TINY_CLASSIFIERS = {
     "finetune": TINY | {"epochs": 8, "body_lr_factor": 1},
     "tile-mil": {"backbone": "test_resnet", "pretrained": False, "tile_size": 64, "steps": 100},
 }
+
+
+class Contrastive(Trainable):
+    defaults = {"image_size": 16, "batch_size": 3, "epochs": 3, "lr": 3e-3}
+
+    def model(self):
+        return nn.Sequential(nn.Conv2d(3, 8, 4, 4), nn.BatchNorm2d(8), nn.ReLU(), nn.Flatten(), nn.LazyLinear(12))
+
+    def augment(self, image, view):
+        return v2.RandomResizedCrop(12, (0.7, 1))(image)
+
+    def loss(self, drone, satellite, drone_places, satellite_places):
+        logits = 10 * F.normalize(drone) @ F.normalize(satellite).T
+        return F.cross_entropy(logits, torch.arange(len(logits), device=logits.device))
 
 
 def run_tiny(method, data, task="university1652", settings=None, **options):

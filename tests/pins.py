@@ -34,7 +34,7 @@ from geobench_tasks.large_photos import LargePhotos, Mosaic
 from geobench_tasks.map_tiles import MapFile, MapTile
 from geobench_tasks.tile_views import CentreView, OffCentreView, TiltedView
 from geobench_tasks.town_view import TownView
-from helpers import TINY, TINY_CLASSIFIERS, TINY_METHODS, Embedded, scores_of
+from helpers import TINY, TINY_CLASSIFIERS, TINY_METHODS, Contrastive, Embedded, scores_of
 
 ROOT = Path(__file__).parents[1]
 PINS = Path(__file__).with_name("pins.json")
@@ -42,7 +42,8 @@ TOLERANCE = 2e-3  # processors round differently
 _SMALL = TINY_METHODS | TINY_CLASSIFIERS | {"dac": TINY, "camp": TINY, "finetune": TINY | {"epochs": 1}}
 _TWO_STEPS = TINY | {"epochs": 2, "batch_size": 6, "lr": 1e-3}  # more would amplify rounding
 # A new ViT's patches all have a heat of zero, so that rounding would choose FSRA's regions.
-_SMALL |= {name: _SMALL[name] | _TWO_STEPS for name in ("instance", "lpn", "fsra")}
+_SMALL |= {name: _SMALL[name] | _TWO_STEPS for name in ("instance", "lpn", "fsra", "qdfl")}
+_SMALL["qdfl"] |= {"backbone": "test_vit"}
 _SMALL["sdpl"] = _TWO_STEPS | {"image_size": 128}
 _SMALL["sample4geo"] = _TWO_STEPS | {"epochs": 1, "optimizer": "sgd", "body_lr_factor": 1}
 _SMALL["dmcmf"] = {"patches": 6, "sweeps": 1, "backbone": "test_resnet", "pretrained": False}
@@ -196,6 +197,16 @@ def engine_miniature(folder):
     for metres in (0.3, 2):
         yield sketch(sheet.view(similarity(metres, 20, (60, 30)), (40, 50))[0] - 128.0)
 
+    settings = {"epochs": 2, "best_epoch": True, "task.train_places": 15, "task.test_places": 2, "task.views": 1}
+    options = {
+        "out": folder / "kit",
+        "device": "cpu",
+        "mlflow": False,
+        "settings": settings | {"batch_size": 4, "image_size": 16},
+    }
+    curves = geobench.run(Contrastive, "demo", **options).training.curves
+    yield from (sketch(curves[name]) for name in ("loss", "val_drone2sat/ap"))
+
 
 def built_ins():
     """By name, each one's version and the function of its miniature."""
@@ -230,7 +241,7 @@ def broken_promise(name, pinned, now):
 
 def source_digests():
     folders = {
-        ROOT: ["geobench/engine/*.py", "geobench/api/bootstrap.py"],
+        ROOT: ["geobench/engine/*.py", "geobench/training/*.py", "geobench/api/bootstrap.py"],
         ROOT / "plugins": ["**/*.py"],
         ROOT / "tasks": ["**/*.py"],
     }

@@ -43,7 +43,8 @@ def test_a_known_turn_zoom_shift_and_tilt_are_recovered_to_a_fraction_of_a_cell(
         for _ in range(3):
             (guess,) = matcher.refined(photo, tiles.__getitem__, [guess])
         points = corners_of(64, 64) + 32
-        assert np.hypot(*(project(guess.to_source, points) - project(to_tile, points)).T).mean() < 32 * zoom / 7  # of a cell
+        errors = np.hypot(*(project(guess.to_source, points) - project(to_tile, points)).T)
+        assert errors.mean() < 32 * zoom / 7  # of a cell
 
 
 def test_it_beats_pooled_features_on_oblique_views_in_both_directions():

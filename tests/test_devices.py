@@ -6,8 +6,8 @@ import torch
 
 import geobench
 from geobench.engine import trainer
+from geobench.training.loader import PairLoader
 from geobench_plugins.crossview.classification import PlaceClassification
-from geobench_plugins.crossview.loader import PairLoader
 from helpers import DEVICE, TINY_METHODS, run_tiny
 
 
@@ -50,7 +50,7 @@ def test_training_with_a_gradient_scaler_resumes(university, monkeypatch):
     assert (len(steps), len(record.training.curves["loss"])) == (5, 2)
 
 
-@pytest.mark.parametrize("method", ["sdpl", "fsra", "mccg", "sample4geo"])
+@pytest.mark.parametrize("method", ["sdpl", "fsra", "mccg", "sample4geo", "qdfl"])
 def test_deterministic_training_is_rerun_to_the_same_weights(method, university):
     record = run_tiny(method, university, device=DEVICE, deterministic=True)
     again = geobench.rerun(record.id, data=university, device=DEVICE)
@@ -60,7 +60,7 @@ def test_deterministic_training_is_rerun_to_the_same_weights(method, university)
 
 
 @pytest.mark.skipif(DEVICE == "cpu", reason="only a GPU can be waited for")
-@pytest.mark.parametrize("method", ["sdpl", "fsra", "mccg", "sample4geo"])
+@pytest.mark.parametrize("method", ["sdpl", "fsra", "mccg", "sample4geo", "qdfl"])
 def test_no_step_within_an_epoch_waits_for_the_device(method, university, monkeypatch):
     batches, watched = PairLoader.batches, []
 

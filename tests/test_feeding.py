@@ -8,8 +8,8 @@ from PIL import Image
 
 from geobench.api import Runtime
 from geobench.engine import images, memory
-from geobench_plugins.crossview.augmentation import AUGMENTATIONS
-from geobench_plugins.crossview.warping import Warp, padded_and_turned, warped
+from geobench.training.augmentation import AUGMENTATIONS
+from geobench.training.warping import Warp, padded_and_turned, warped
 from helpers import DEVICE, run_tiny, values
 
 

@@ -101,5 +101,3 @@ def test_a_validation_split_is_scored_apart_with_the_same_weights(own_registry, 
     tested, validated = (run_tiny("prior", data, WithValidation, validation=flag) for flag in (False, True))
     assert (list(validated.data.splits), validated.weights.checkpoint) == (["val_photos"], tested.weights.checkpoint)
     assert [title.partition(":")[0] for title, _ in tables("with-validation")] == ["test", "val_photos"]
-    with pytest.raises(geobench.GeobenchError, match="no validation split"):
-        run_tiny("prior", data, "ucmerced", validation=True)

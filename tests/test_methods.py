@@ -15,8 +15,8 @@ from geobench.api import GeobenchError, Runtime, Sample, Training
 from geobench.engine.optimisation import lr_factor
 from geobench.pipeline.settings import lay_settings
 from geobench.tasks import load_task
-from geobench_plugins.crossview.loader import PairLoader, steps_per_epoch
-from geobench_plugins.crossview.sampling import Sampler
+from geobench.training.loader import PairLoader, steps_per_epoch
+from geobench.training.sampling import Sampler
 from geobench_plugins.crossview.triplet import cross_view_triplet
 from helpers import TINY_CLASSIFIERS, TINY_METHODS, built, run_tiny
 
@@ -262,8 +262,10 @@ def test_training_shifts_move_the_drone_view_alone_and_within_their_reach():
     dot = np.zeros((64, 64, 3), np.uint8)
     dot[32, 32] = 255
     training = Training(training_samples(16, 2), SimpleNamespace(read=lambda *_, **__: dot), None)
-    config = lay_settings("sample4geo", Runtime(), "shift-trained", {"augmentation": "none", "batch_size": 8}).config
-    batches = list(PairLoader(training, config, Runtime(), 64, "bicubic").batches(range(40)))
+    config = lay_settings(
+        "sample4geo", Runtime(), "shift-trained", {"augmentation": "none", "batch_size": 8, "image_size": 64}
+    ).config
+    batches = list(PairLoader(training, config, Runtime()).batches(range(40)))
     satellite, drone = (
         np.argwhere(np.concatenate([batch[view] for batch in batches])[..., 0])[:, 1:] - 32
         for view in ("satellite", "drone")

@@ -12,7 +12,7 @@ from geobench.api import GeobenchError, Sample
 from geobench.engine import threads
 from geobench.engine.images import ImageList, PerturbedSample
 from geobench.pipeline.conditions import parse_conditions
-from geobench_plugins.crossview.neural import NeuralMethod
+from geobench.training.neural import NeuralMethod
 from geobench_plugins.perturbations.shift import Shift
 from helpers import run_tiny
 

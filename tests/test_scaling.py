@@ -101,6 +101,38 @@ def test_two_processes_train_on_the_whole_batch_and_learn(university):
         assert loss[-1] < share * loss[0]
 
 
+OWN_SCRIPT = """
+import sys
+sys.path.insert(0, sys.argv[1])
+import geobench
+from helpers import Contrastive
+
+class Thawing(Contrastive):
+    def model(self):
+        model = super().model()
+        model[0].requires_grad_(False)
+        return model
+
+    def on_epoch(self, epoch):
+        self.network.model[0].requires_grad_(epoch > 0)
+
+settings = {"batch_size": 4, "best_epoch": True, "optimizer": "sgd", "lr": 0.01}
+options = {"device": sys.argv[3], "precision": "float32", "mlflow": False, "out": sys.argv[4]}
+geobench.run(Thawing, "university1652", data=sys.argv[2], settings=settings, **options)
+"""
+
+
+def test_two_processes_train_and_validate_ones_own_method_as_one_does(tmp_path):
+    Path("own.py").write_text(OWN_SCRIPT)
+    arguments = ["own.py", Path(__file__).parent, write_university1652(tmp_path / "data", train=15), DEVICE]
+    done = torchrun(*arguments, "two")
+    assert done.returncode == 0, done.stderr
+    subprocess.run([sys.executable, *arguments, "one"], check=True)
+    one, two = (Store(out).records()[0].training.curves for out in ("one", "two"))
+    assert two["loss"] == pytest.approx(one["loss"], rel=1e-3)
+    assert two["val_drone2sat/recall_at_1"] == one["val_drone2sat/recall_at_1"]
+
+
 @pytest.mark.parametrize("killed", [0, 1])
 def test_killing_either_process_ends_the_other_with_a_message(university, killed):
     """Without torchrun, which would end the other itself, as it cannot on another machine."""

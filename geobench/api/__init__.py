@@ -28,6 +28,7 @@ from geobench.api.method import (
     Similarities,
     Size,
     Training,
+    ValidationScores,
     Weights,
 )
 from geobench.api.perturbation import LabelNoise, Perturbation, PriorError, Role
@@ -102,6 +103,7 @@ __all__ = [
     "Suspect",
     "Training",
     "TrainingData",
+    "ValidationScores",
     "Weights",
     "find_folder",
     "hookimpl",

@@ -20,6 +20,9 @@ FitOnly = Annotated[_T, "fit"]
 EmbedOnly = Annotated[_T, "embed"]
 """A setting that `fit` does not read. Changing it reuses the trained weights."""
 
+OptIn = Annotated[_T, "fit", "opt-in"]
+"""A `FitOnly` setting that counts only once it is changed, so that runs from before it existed stay the same."""
+
 
 class Typed(str):
     """A value as typed on the command line. What it means depends on the type of its setting."""
@@ -92,6 +95,12 @@ class Config(BaseModel):
     def part_of(cls, config: "Config") -> Self:
         """These settings alone, out of a subclass's. A cache keyed by them then ignores the others."""
         return cls(**config.model_dump(include=set(cls.model_fields)))
+
+    def unused_options(self) -> set[str]:
+        """The `OptIn` settings that are at their defaults."""
+        return {
+            name for name in self.only_for("opt-in") if getattr(self, name) == type(self).model_fields[name].default
+        }
 
     @classmethod
     def only_for(cls, stage: str) -> set[str]:

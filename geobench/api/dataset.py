@@ -160,5 +160,22 @@ class Dataset(Configurable, ABC):
         """The test splits by name."""
 
     def validation(self) -> dict[str, Split]:
-        """Splits for choosing settings, which share no place with training or with the test splits."""
+        """Splits for choosing settings, which share no place with training or with the test splits.
+
+        If it gives none, a fifth of the training places is held out, and `hold_out` makes splits of those.
+        """
         return {}
+
+    def hold_out(self, samples: Sequence[Sample]) -> dict[str, Split]:
+        """Validation splits made of these training samples, which are all those of some places."""
+        if self.labels():
+            return {"photos": Split(samples)}
+        shown, splits = [sample for sample in samples if sample.view == self.distractor_view], {}
+        short = "sat" if self.distractor_view == "satellite" else self.distractor_view
+        # Street photos come first, since drone images may train beside them without being tested.
+        for view in sorted({s.view for s in samples} - {self.distractor_view}, key=lambda own: (own != "street", own)):
+            asked = [sample for sample in samples if sample.view == view]
+            matched = {sample.place for sample in asked} & {sample.place for sample in shown}
+            for name, queries, gallery in ((f"{view}2{short}", asked, shown), (f"{short}2{view}", shown, asked)):
+                splits[name] = Split([sample for sample in queries if sample.place in matched], gallery)
+        return {name: split for name, split in splits.items() if split.queries}

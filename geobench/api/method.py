@@ -34,7 +34,7 @@ Size = int | tuple[int, int]
 """The side of a square, or a height and a width."""
 Weights = dict[str, NDArray[Any]]
 Curves = dict[str, list[float]]
-"""Training metrics by name, a value for each epoch."""
+"""Training metrics by name, a value for each epoch. Those that begin with "val_" have one for each "val_epoch"."""
 Precision = Literal["float32", "bfloat16", "float16"]
 Resize = Literal["bicubic", "linear"]
 """Pillow's bicubic filter, which smooths as it shrinks, or OpenCV's exact linear one, which does not."""
@@ -99,6 +99,13 @@ class Runtime:
     """Whether training on a GPU must repeat exactly, at some cost in speed."""
 
 
+class ValidationScores(NamedTuple):
+    scores: dict[str, float]
+    """The protocol's main metrics, by names such as "val_drone2sat/recall_at_1"."""
+    merit: float
+    """The first split's ranking metric, with the sign under which higher is better."""
+
+
 @dataclass(frozen=True)
 class Training:
     """What `fit` learns from. `images.read(i)` is the picture of `samples[i]`."""
@@ -109,6 +116,8 @@ class Training:
     """Kept between interrupted attempts at this same fit, and removed once it is done."""
     labels: Labels = field(default_factory=lambda: np.zeros((0, 0), bool))
     """On a multi-label task, a row for each sample."""
+    validate: Callable[[Weights], ValidationScores] | None = None
+    """For a method that `validates`: scores what `save` gives. Under torchrun, only the first process may call it."""
 
 
 class Method(Configurable, ABC):
@@ -141,6 +150,11 @@ class Method(Configurable, ABC):
     @property
     def trains(self) -> bool:
         """Whether `fit` needs training samples. If not, it gets none, and their folders need not exist."""
+        return False
+
+    @property
+    def validates(self) -> bool:
+        """Whether `fit` needs `training.validate`. That can cost it the training places that are held out."""
         return False
 
     @property

@@ -1,6 +1,7 @@
 """Running a network over images."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 
 import numpy as np
 import torch
@@ -23,6 +24,18 @@ def prepare_for_inference(network: nn.Module, backbone: nn.Module, runtime: Runt
     fold_batch_norm(backbone)
     multiply_with_onednn(network, runtime)
     network.to(runtime.device).to(memory_format=torch.channels_last)
+
+
+@contextmanager
+def evaluating(network: nn.Module) -> Iterator[None]:
+    """Afterwards each layer has its own mode again, such as a BatchNorm that training keeps frozen."""
+    modes = {module: module.training for module in network.modules()}
+    network.eval()
+    try:
+        yield
+    finally:
+        for module, mode in modes.items():
+            module.training = mode
 
 
 def embed(

@@ -38,11 +38,7 @@ class ModuleMethod(Method):
 
     @cached_property
     def _network(self) -> nn.Module:
-        network, size = frozen_copy(self.module), self.config.image_size
-        for part in timm_parts(network):
-            own: Any = part
-            if hasattr(own, "set_input_size") and own.pretrained_cfg.get("fixed_input_size"):
-                own.set_input_size(img_size=(size, size))
+        adapt_to_size(network := frozen_copy(self.module), self.config.image_size)
         return network.to(self.runtime.device)
 
     def embed(self, images: Images) -> Embeddings:
@@ -56,6 +52,21 @@ class ModuleMethod(Method):
 
 def timm_parts(module: nn.Module) -> list[nn.Module]:
     return [part for part in module.modules() if isinstance(getattr(part, "pretrained_cfg", None), dict)]
+
+
+def timm_preprocessing(module: nn.Module) -> dict[str, Any]:
+    """The settings that the first timm model within it expects."""
+    recipe: dict[str, Any] = next((vars(part)["pretrained_cfg"] for part in timm_parts(module)), {})
+    settings = {key: recipe[key] for key in ("mean", "std") if len(recipe.get(key, ())) == 3}
+    return settings | ({"image_size": recipe["input_size"][-1]} if recipe.get("input_size") else {})
+
+
+def adapt_to_size(module: nn.Module, size: int) -> None:
+    """In place, for timm's transformers, which take one size only."""
+    for part in timm_parts(module):
+        own: Any = part
+        if hasattr(own, "set_input_size") and own.pretrained_cfg.get("fixed_input_size"):
+            own.set_input_size(img_size=(size, size))
 
 
 def frozen_copy(module: nn.Module) -> nn.Module:

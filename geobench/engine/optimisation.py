@@ -13,7 +13,7 @@ from geobench.api import Config, FitOnly
 
 class TrainingConfig(Config):
     epochs: FitOnly[int] = Field(120, ge=0)
-    """The last epoch is the one evaluated. 0 leaves the network as initialised."""
+    """Passes over the training data. 0 leaves the network as initialised."""
     optimizer: FitOnly[Literal["sgd", "adamw"]] = "sgd"
     """SGD has Nesterov momentum 0.9."""
     lr: FitOnly[float] = Field(0.01, ge=0)

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 from geobench.api import Dataset, GeobenchError, Protocol, Sample, Split, images_below, subfolders
 from geobench.api.dataset import distractor_mask
@@ -22,6 +23,7 @@ from geobench.tasks import Release, Task
 log = logging.getLogger(__name__)
 
 _MOST_WRAPPING_FOLDERS = 3
+_HELD_OUT_SHARE = 0.2
 
 
 @dataclass(frozen=True)
@@ -57,11 +59,22 @@ class FingerprintedSplit:
 class TaskData:
     """The splits that a run is scored on and, once asked for, the training samples."""
 
-    def __init__(self, task: Task, where: Sources, validation: bool, file_index: Path, remember: bool = True) -> None:
+    def __init__(
+        self,
+        task: Task,
+        where: Sources,
+        validation: bool,
+        file_index: Path,
+        remember: bool = True,
+        validates: bool = False,
+    ) -> None:
+        """With `validation`, those splits are scored. With `validates`, the method scores them while it trains."""
         protocol = installed().find("protocol", task.protocol).load(Protocol)
         index = ImageIndex(file_index, task.priors, task.images, remember)
         self.task, self.index, self.dataset = task, index, open_dataset(task, where.data)
-        splits = splits_of(self.dataset, validation)
+        self.validates = validates
+        self._validation = validation_of(self.dataset) if validation or validates else Validation({}, frozenset())
+        splits = self._validation.splits if validation else splits_to_test(self.dataset)
         parts = parts_of(splits, protocol)
         self._require(parts)
         extra = _list_distractors(where.distractors, self.dataset.distractor_view) if where.distractors else []
@@ -99,7 +112,20 @@ class TaskData:
     def train(self) -> FingerprintedSamples:
         self._require({"train": (samples := self.dataset.train())})
         scale_as_a_whole(self.dataset, self.index, samples)
-        return self._part("train", samples)
+        whole = self._part("train", samples)
+        if not self.held_out_places:
+            return whole
+        return replace(self.index.fingerprint(self._validation.rest_of(samples)), differences=whole.differences)
+
+    @property
+    def held_out_places(self) -> frozenset[str]:
+        return self._validation.held_out_places
+
+    @cached_property
+    def validation_splits(self) -> dict[str, FingerprintedSplit]:
+        splits = self._validation.splits
+        scale_as_a_whole(self.dataset, self.index, [s for own in splits.values() for s in (*own.queries, *own.gallery)])
+        return {name: self._fingerprinted(name, split, []) for name, split in splits.items()}
 
     @cached_property
     def labels(self) -> list[str]:
@@ -116,6 +142,13 @@ class TaskData:
     @cached_property
     def trained_on(self) -> TrainedOn:
         return trained_on(self.task.dataset, self.train)
+
+    def validation_leaks(self) -> list[str]:
+        """Test data must not choose the epoch either."""
+        parts = [getattr(own, own.split.unseen) for own in self.validation_splits.values()]
+        asked = self.index.fingerprint([sample for part in parts for sample in part.samples])
+        leaks = self.leaks(trained_on(self.task.dataset, asked))
+        return [leak.replace("training", "validation", 1) for leak in leaks]
 
     def leaks(self, trained: TrainedOn) -> list[str]:
         unseen = [getattr(own, own.split.unseen) for own in self.splits.values()]
@@ -168,13 +201,46 @@ def open_dataset(task: Task, folder: Path | None) -> Dataset:
     return kind(kind.configure(task.options, task.dataset), _find_root(task, kind, folder))
 
 
-def splits_of(dataset: Dataset, validation: bool) -> dict[str, Split]:
-    splits = {f"val_{name}": split for name, split in dataset.validation().items()} if validation else dataset.test()
+def splits_to_test(dataset: Dataset) -> dict[str, Split]:
+    if not (splits := dataset.test()):
+        raise GeobenchError(f"The dataset {type(dataset).__name__} has no test split.")
+    return splits
+
+
+class Validation(NamedTuple):
+    splits: dict[str, Split]
+    held_out_places: frozenset[str]
+    """The training places that the splits are made of, where the dataset has none of its own."""
+
+    def rest_of(self, train: Sequence[Sample]) -> list[Sample]:
+        return [sample for sample in train if sample.place not in self.held_out_places]
+
+
+def validation_of(dataset: Dataset) -> Validation:
+    splits, places = dataset.validation(), frozenset[str]()
+    if not splits:
+        places = _places_to_hold_out(train := dataset.train(), is_labelled=bool(dataset.labels()))
+        splits = dataset.hold_out([sample for sample in train if sample.place in places]) if places else {}
     if not splits:
         raise GeobenchError(
-            f"The dataset {type(dataset).__name__} has no {'validation' if validation else 'test'} split."
+            f"The dataset {type(dataset).__name__} has no validation split, and none can be made of its training "
+            "places. That takes at least three places with both views, or the dataset's own `validation`."
         )
-    return splits
+    return Validation({f"val_{name}": split for name, split in splits.items()}, places)
+
+
+def _places_to_hold_out(train: Sequence[Sample], is_labelled: bool) -> frozenset[str]:
+    """Neighbours often show the same ground, so a block is taken: the eastern end, or else the last by name.
+
+    Labelled photos are often named after their class, so those are taken at random.
+    """
+    longitudes = {sample.place: sample.coordinates[1] for sample in train if sample.coordinates}
+    places = sorted({sample.place for sample in train})
+    if is_labelled:
+        places.sort(key=lambda place: digest("validation", place))
+    elif len(longitudes) == len(places):
+        places.sort(key=longitudes.__getitem__)
+    return frozenset(places[len(places) - round(_HELD_OUT_SHARE * len(places)) :])
 
 
 def parts_of(splits: dict[str, Split], protocol: type[Protocol]) -> dict[str, Sequence[Sample]]:

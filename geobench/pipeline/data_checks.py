@@ -16,8 +16,9 @@ from geobench.pipeline.data import (
     parts_of,
     picture_of,
     scale_as_a_whole,
-    splits_of,
+    splits_to_test,
     trained_on,
+    validation_of,
 )
 from geobench.pipeline.image_index import ImageIndex
 from geobench.registry import installed
@@ -35,10 +36,11 @@ class Finding(NamedTuple):
 
 def check_data(task: Task, folder: Path | None, validation: bool, conditions: Sequence[Condition]) -> Iterator[Finding]:
     protocol, dataset = installed().find("protocol", task.protocol).load(Protocol), open_dataset(task, folder)
-    splits = splits_of(dataset, validation)
+    held = validation_of(dataset) if validation else None
+    splits = held.splits if held else splits_to_test(dataset)
     parts = parts_of(splits, protocol)
     try:
-        parts["train"] = dataset.train()
+        parts["train"] = held.rest_of(dataset.train()) if held else dataset.train()
     except GeobenchError as error:
         yield Finding("training data", "warn", f"{error} Only methods that do not train can run.")
     counts = ", ".join(f"{name} {len(samples):,}" for name, samples in parts.items())
@@ -59,8 +61,9 @@ def check_data(task: Task, folder: Path | None, validation: bool, conditions: Se
         index.require_settings_apply(listed)
     readable = {name: index.fingerprint([s for s in own if s.path not in unreadable]) for name, own in parts.items()}
     if task.release:
+        official = parts | ({"train": dataset.train()} if held and held.held_out_places else {})
         differences = [
-            text for name, own in parts.items() for text in differences_from(task.release, name, own, index.facts)
+            text for name, own in official.items() for text in differences_from(task.release, name, own, index.facts)
         ]
         yield Finding("the official release", "warn" if differences else "pass", "\n".join(differences))
 

@@ -35,6 +35,7 @@ from geobench.pipeline.conditions import CLEAN_CONDITION, Condition
 from geobench.pipeline.data import TaskData
 from geobench.pipeline.model import FeatureCache, FittedModel
 from geobench.pipeline.settings import Recipe, lay_settings
+from geobench.pipeline.validation import Validator
 from geobench.registry import installed
 from geobench.results.cache import FileFacts, clear_stage
 from geobench.results.checkpoints import (
@@ -50,6 +51,8 @@ from geobench.results.record import ImportInfo, Record, TrainingInfo
 from geobench.results.store import Store
 
 log = logging.getLogger(__name__)
+
+_HELD_OUT = "the number of held-out places"
 
 
 @dataclass(frozen=True)
@@ -67,7 +70,7 @@ class Fit:
         """A protocol that takes part in fitting may call the model, and so depends on all its settings."""
         own = type(self.protocol)
         takes_part = (own.prepare, own.calibrate) != (Protocol.prepare, Protocol.calibrate)
-        return ("fit", "embed") if self.trains and takes_part else ("fit",)
+        return ("fit", "embed") if self.trains and (takes_part or self.data.validates) else ("fit",)
 
     @cached_property
     def identity(self) -> dict[str, str]:
@@ -77,6 +80,10 @@ class Fit:
             identity |= {"the task": self.data.task.training_name, "the training data": train.fingerprint}
             identity |= {"the code that draws the training data": train.drawing_code}
             identity |= {"the labels": as_typed(self.data.labels), "the priors": as_typed(self.data.task.priors)}
+            identity |= {_HELD_OUT: str(len(self.data.held_out_places))} if self.data.held_out_places else {}
+        if self.trains and self.data.validates:
+            splits = {name: split.key for name, split in self.data.validation_splits.items()}
+            identity["the validation data"] = digest(splits, self.data.task.protocol, self.data.task.rank_by)
         if "embed" in self._stages:
             identity["the protocol's code"] = code_of(type(self.protocol)).label
         if self.condition.label_noise:
@@ -147,6 +154,8 @@ class Fit:
         ours = (recipe.name, self.data.task.training_name, recipe.runtime.seed, noise)
         if not (was := other.training) or (other.method, was.task, was.seed, was.label_noise) != ours:
             return False
+        if (_HELD_OUT in (other.identity or {})) != (_HELD_OUT in self.identity):
+            return False
         config, changed = self._stored_settings()
         same_command = (other.preset, other.changed.keys()) == (recipe.preset, changed.keys())
         return other.config == config or (same_command and all(other.config.get(k) == config[k] for k in changed))
@@ -201,7 +210,10 @@ class Fit:
     def _fit(self, features: FeatureCache) -> Checkpoint:
         recipe, data, started = self.recipe, self.training_data, time.perf_counter()
         images = ImageList(self.data.index.images(data.samples), cache=features)
-        training, method = Training(data.samples, images, self.resume_folder, data.labels), recipe.build()
+        validate = Validator(self, features) if self.trains and self.data.validates else None
+        training, method = Training(data.samples, images, self.resume_folder, data.labels, validate), recipe.build()
+        if self.trains and (held_out := self.data.held_out_places):
+            log.info("%d of the training places are held out for validation.", len(held_out))
         if method.fits_together and distributed.available() > 1:
             weights, curves = distributed.run_on_all_ranks(_fit_on_rank, recipe, training)[0]
         else:

@@ -300,7 +300,8 @@ class FittedModel:
 
     @cached_property
     def _embedder(self) -> Callable[[list[PerturbedSample], Callable[[int], object]], Embeddings]:
-        if distributed.available() > 1 and self._recipe.build().embeds_together:
+        # While they train together, the other processes cannot take a second job.
+        if distributed.available() > distributed.count() and self._recipe.build().embeds_together:
             distributed.run_on_all_ranks(_load_on_rank, name := uuid.uuid4().hex, self._recipe, self._weights)
 
             def embed_on_all_ranks(images: list[PerturbedSample], on_read: Callable[[int], object]) -> Embeddings:

@@ -116,7 +116,9 @@ class Plan:
 
     @cached_property
     def data(self) -> TaskData:
-        data = self._listed or TaskData(self.task, self.sources, self.validation, self.store.file_index, not self._dry)
+        data, validates = self._listed, self.trains and self.method.validates
+        if not data or data.validates != validates:
+            data = TaskData(self.task, self.sources, self.validation, self.store.file_index, not self._dry, validates)
         for condition in self.conditions[1:]:
             touches = any(condition.applies_to(own.split) for own in data.splits.values())
             change = condition.perturbation
@@ -145,13 +147,17 @@ class Plan:
     def leaks(self) -> list[str]:
         """How the training data of the weights overlaps the data that they are scored on."""
         if self.trains:
-            return self.data.leaks(self.data.trained_on)
-        if not self.given or not (training := self.given.metadata.training):
+            chooses = self.data.validates and not self.validation
+            return self.data.leaks(self.data.trained_on) + (self.data.validation_leaks() if chooses else [])
+        if not self.given:
             return []
+        is_cut = bool(self.data.held_out_places)  # weights from elsewhere will have trained on those
+        if not (training := self.given.metadata.training):
+            return [UNKNOWN_TRAINING] if is_cut and self.given.metadata.imported else []
         if trained_on := self.given.metadata.trained_on:
             return self.data.leaks(trained_on)
         # Format 1 kept only a fingerprint.
-        is_official = self.task.release and not (training.differences or self.task.changed)
+        is_official = self.task.release and not (training.differences or self.task.changed or is_cut)
         if training.task != self.task.training_name or is_official:
             return []
         try:

@@ -47,7 +47,9 @@ class Repeat:
     def finished(self) -> Record | None:
         if not (known := self._shortcut.recall()):
             return None
-        self.data = TaskData(self._task, self._sources, self._validation, self._store.file_index)
+        self.data = TaskData(
+            self._task, self._sources, self._validation, self._store.file_index, validates=known["validates"]
+        )
         if _data_key(self.data, known["trains"]) != known["data"]:
             return None
         if record := self._store.find(self._task.name, known["id"]):
@@ -69,6 +71,7 @@ class Repeat:
         known = {
             "id": record.id,
             "trains": plan.trains,
+            "validates": plan.data.validates,
             "data": _data_key(plan.data, plan.trains),
             "messages": messages,
         }
@@ -77,4 +80,5 @@ class Repeat:
 
 def _data_key(data: TaskData, trains: bool) -> str:
     train = trains and (data.train.fingerprint, data.train.drawing_code)
-    return digest({name: split.key for name, split in data.splits.items()}, data.labels, train)
+    splits = data.splits | (data.validation_splits if data.validates else {})
+    return digest({name: split.key for name, split in splits.items()}, data.labels, train)

@@ -68,7 +68,7 @@ def execute(plan: Plan, tracker: Tracker | None = None) -> Record:
         for reason in filter(None, [plan.inputs.change, plan.why_from_scratch]):
             log.warning("%s", reason)
         recipe = plan.recipe
-        settings = {key: recipe.values[key] for key in (recipe.read_by("embed") if plan.given else recipe.settings)}
+        settings = {key: recipe.values[key] for key in recipe.read_by("embed", *["fit"] * (not plan.given))}
         started = StartedRun(
             run_id, recipe.label, plan.task.name, recipe.runtime.seed, bool(plan.why_from_scratch), settings
         )

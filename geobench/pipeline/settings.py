@@ -75,7 +75,9 @@ class Recipe:
 
     def read_by(self, *stages: str) -> list[str]:
         """The settings that the stages "fit" and "embed" read."""
-        unread = set().union(*(self.config.only_for(stage) for stage in {"fit", "embed"} - set(stages)))
+        unread = self.config.unused_options().union(
+            *(self.config.only_for(stage) for stage in {"fit", "embed"} - set(stages))
+        )
         return [key for key in self.settings if key not in unread]
 
     def files_of(self, *stages: str) -> list[SourceFile]:
@@ -90,7 +92,7 @@ class Recipe:
 
     def info(self, method: Method, imported: bool = False) -> MethodInfo:
         """How imported weights were trained is not known, so nothing is said of it."""
-        config = {key: self.settings[key].value for key in (self.read_by("embed") if imported else self.settings)}
+        config = {key: self.settings[key].value for key in self.read_by("embed", *["fit"] * (not imported))}
         published = self.method_type.settings_with(self.method_type.presets.get("published", {}))
         dumped = self.config.model_dump(mode="json")
         departures = [

@@ -328,7 +328,10 @@ def _metrics(record: Record) -> Iterator[Point]:
 def _curve_points(condition: str, curves: Curves) -> Iterator[Point]:
     prefix = "train" if condition == CLEAN else f"train/{condition}"
     for name, curve in curves.items():
-        yield from ((f"{prefix}/{name}", epoch, float(value)) for epoch, value in enumerate(curve, 1))
+        epochs = curves.get("val_epoch", ()) if name.startswith("val_") else ()
+        steps = epochs if len(epochs) == len(curve) else range(1, len(curve) + 1)
+        points = zip(steps, curve, strict=True) if name != "val_epoch" else ()
+        yield from ((f"{prefix}/{name}", int(epoch), float(value)) for epoch, value in points)
 
 
 def _keyed(points: Iterable[Point]) -> list[Point]:

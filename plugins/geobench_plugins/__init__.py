@@ -15,6 +15,7 @@ def register_methods(register: Register) -> None:
         ("sample4geo", "sample4geo:Sample4Geo", "Symmetric InfoNCE on large batches (Deuser et al., 2023)"),
         ("mccg", "mccg:Mccg", "A ConvNeXt with three classifiers (Shen et al., 2024)"),
         ("sdpl", "sdpl:Sdpl", "Shifting-dense partition learning (Chen et al., 2024)"),
+        ("qdfl", "qdfl:Qdfl", "Adapters in a frozen DINOv2, with learned queries (Hu et al., 2025)"),
         ("dac", "pretrained:EvaluationOnly", "DAC's released weights; evaluation only, with --checkpoint"),
         ("camp", "pretrained:EvaluationOnly", "CAMP's released weights; evaluation only, with --checkpoint"),
     ):

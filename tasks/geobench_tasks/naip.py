@@ -12,6 +12,8 @@ from geobench.api import Config, Dataset, GeobenchError, Sample, Split, find_fol
 from geobench_tasks.tile_views import CentreView, TiltedView
 
 _TILE_NAME = re.compile(r"(?P<city>[a-z_]+)_(?P<year>\d{4})_(?P<number>\d+)")
+Places = list[tuple[str, dict[int, Path]]]
+"""Each with its tiles by year."""
 
 
 class NaipConfig(Config):
@@ -49,7 +51,7 @@ class Naip(Dataset):
                 raise GeobenchError(f"{other} and {file} are the same tile. Keep one of them.")
         return tiles
 
-    def _places(self, cities: Iterable[str]) -> list[tuple[str, dict[int, Path]]]:
+    def _places(self, cities: Iterable[str]) -> Places:
         return [place for city in cities for place in sorted(self._tiles[city].items())]
 
     def _satellites(self, cities: Iterable[str]) -> list[Sample]:

@@ -1,6 +1,7 @@
 """NAIP's latest tiles as a map, on which simulated photos of earlier years are to be found."""
 
 import math
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ from geobench.api import GeobenchError, MapFile, Sample, Split
 from geobench.api.tables import KeyColumn, Table
 from geobench.engine.geodesy import LocalFrame
 from geobench.engine.maps import georeference_of
-from geobench_tasks.naip import Naip
+from geobench_tasks.naip import Naip, Places
 from geobench_tasks.tile_views import OffCentreView
 
 _ORIGINS = "origins.csv"
@@ -51,12 +52,17 @@ class NaipMap(Naip):
         return Sample(name, "drone", place, tile, view, position, heading=heading)
 
     def test(self) -> dict[str, Split]:
-        config = self.config
+        return self._on_map(self._places(self.config.test_cities), self._places(self.config.distractor_cities))
+
+    def hold_out(self, samples: Sequence[Sample]) -> dict[str, Split]:
+        names = {sample.place for sample in samples}
+        return self._on_map([place for place in self._places(self.config.train_cities) if place[0] in names], [])
+
+    def _on_map(self, asked: Places, others: Places) -> dict[str, Split]:
         queries = [
             self._query(f"{place}/{year}/{view}", place, years[year])
-            for place, years in self._places(config.test_cities)
+            for place, years in asked
             for year in sorted(years)[:-1]
-            for view in range(config.test_views)
+            for view in range(self.config.test_views)
         ]
-        tiles = self._places((*config.test_cities, *config.distractor_cities))
-        return {"drone2map": Split(queries, map=[self._file(years[max(years)]) for _, years in tiles])}
+        return {"drone2map": Split(queries, map=[self._file(years[max(years)]) for _, years in (*asked, *others)])}

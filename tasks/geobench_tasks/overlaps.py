@@ -46,15 +46,22 @@ class Overlaps(Dataset):
         return tiles + [replace(photo.sample, place=self.tiles[tile].place) for photo, tile in pairs]
 
     def test(self) -> dict[str, Split]:
+        return self._splits(self.photos("test"))
+
+    def hold_out(self, samples: Sequence[Sample]) -> dict[str, Split]:
+        names = {sample.id for sample in samples}
+        return self._splits([photo for photo in self.photos("train") if photo.sample.id in names])
+
+    def _splits(self, asked: Sequence[Photo]) -> dict[str, Split]:
         photos, tiles_of, photos_of = [], {}, defaultdict[str, dict[str, float]](dict)
-        for photo in (photo for photo in self.photos("test") if photo.positives):
+        for photo in (photo for photo in asked if photo.positives):
             # Photos over one tile are resampled together. In a same-area split that tile may train, by design.
             photos.append(replace(photo.sample, place=f"over {self.tiles[photo.best_of(photo.positives)].place}"))
             tiles_of[photo.sample.id] = dict.fromkeys(photo.positives, 1.0)
             for tile in photo.positives:
                 photos_of[tile][photo.sample.id] = 1.0
         if not photos:
-            raise GeobenchError(f"No test photo in {self.root} overlaps a tile enough to match it, so none is scored.")
+            raise GeobenchError(f"No photo to score in {self.root} overlaps a tile enough to match it.")
         matched = [tile for tile in self.tiles.values() if tile.id in photos_of]
         splits = {
             "drone2sat": Split(photos, [*self.tiles.values()], tiles_of),

@@ -1,6 +1,7 @@
 """UC Merced land use (Yang and Newsam, 2010) with the 17 labels of Chaudhuri, Demir, Chaudhuri and Bruzzone (2018)."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -10,8 +11,8 @@ from geobench_tasks.label_table import read_label_table
 from geobench_tasks.photos import halves
 
 _TABLE = "landuse_multilabeled"
-_TWIN = "airplane01"
-"""The release has this photo again as airplane02, which the validation task trains on."""
+_TWINS = ("airplane01", "airplane02")
+"""The release has one photo twice, so neither may validate while the other trains."""
 
 
 class UcMercedConfig(Config):
@@ -53,7 +54,7 @@ class UcMerced(Dataset):
         parts = [halves(scene) for _, scene in sorted(scenes.items())]
         if self.config.validation:
             parts = [
-                ([s for n, s in enumerate(train) if n % 3], [s for s in train[::3] if s.id != _TWIN])
+                ([s for n, s in enumerate(train) if n % 3], [s for s in train[::3] if s.id != _TWINS[0]])
                 for train, _ in parts
             ]
         return names, [s for train, _ in parts for s in train], [s for _, test in parts for s in test]
@@ -66,3 +67,6 @@ class UcMerced(Dataset):
 
     def test(self) -> dict[str, Split]:
         return {"test": Split(self._table[2])}
+
+    def hold_out(self, samples: Sequence[Sample]) -> dict[str, Split]:
+        return super().hold_out([sample for sample in samples if sample.id not in _TWINS])

@@ -5,7 +5,7 @@ from typing import Self
 from pydantic import Field, model_validator
 
 from geobench.api import EmbedOnly, FitOnly
-from geobench_plugins.backbone_config import BackboneConfig
+from geobench.engine.backbone_config import BackboneConfig
 
 
 class AlignedConfig(BackboneConfig):

@@ -20,6 +20,7 @@ from geobench.api import (
     Training,
     Weights,
 )
+from geobench.engine.backbone_config import CHECK_BACKBONE
 from geobench.engine.backbones import load_backbone
 from geobench.engine.inference import prepare_for_inference
 from geobench.engine.progress import progress_bar
@@ -32,7 +33,6 @@ from geobench_plugins.aligned.on_tiles import WHITENED_IMAGES, TileMatcher, read
 from geobench_plugins.aligned.poses import shrunk
 from geobench_plugins.aligned.refinement import CLOSE
 from geobench_plugins.aligned.training import train_cells
-from geobench_plugins.backbone_config import CHECK_BACKBONE
 
 MOST_PAIRS = 1_000_000_000
 _TILES_AT_ONCE = 16

@@ -14,10 +14,9 @@ from torch.nn import functional as F
 from geobench.api import Curves, GeobenchError, Pixels, Runtime, Training
 from geobench.api.maps import Homography
 from geobench.engine.geodesy import similarity
-from geobench.engine.optimisation import TrainingConfig
 from geobench.engine.progress import progress_bar
 from geobench.engine.threads import map_ahead
-from geobench.engine.trainer import train
+from geobench.training import TrainingConfig, train
 from geobench_plugins.aligned.cells import CellNetwork, Whitening, unit
 from geobench_plugins.aligned.config import AlignedConfig
 from geobench_plugins.aligned.on_tiles import WHITENED_IMAGES, TileMatcher, read_square

@@ -10,17 +10,16 @@ from torch import Tensor, nn
 
 from geobench.api import Classifier, Curves, FitOnly, Images, LabelScores, Pixels, Sample, Training, Weights
 from geobench.engine import inference
+from geobench.engine.backbone_config import CHECK_BACKBONE
 from geobench.engine.backbones import load_backbone
 from geobench.engine.memory import KeptImages
-from geobench.engine.optimisation import TrainingConfig
 from geobench.engine.state import load_state, save_state
-from geobench.engine.trainer import train
-from geobench_plugins.backbone_config import CHECK_BACKBONE
+from geobench.training import TrainingConfig, ValidationConfig, train
 from geobench_plugins.categorization.probe import PhotoConfig
 from geobench_plugins.categorization.training import LabelledLoader, LabelObjective, Loss, steps_per_epoch
 
 
-class FinetuneConfig(TrainingConfig, PhotoConfig):
+class FinetuneConfig(ValidationConfig, TrainingConfig, PhotoConfig):
     batch_size: FitOnly[int] = Field(32, ge=2)
     """Photos in a step."""
     loss: FitOnly[Loss] = "cross-entropy"
@@ -65,6 +64,10 @@ class Finetune(Classifier):
         return ("finetune", config.family)
 
     @property
+    def validates(self) -> bool:
+        return self.config.validates
+
+    @property
     def fits_together(self) -> bool:
         return True
 
@@ -87,8 +90,17 @@ class Finetune(Classifier):
 
         loader = LabelledLoader(load, training.labels, config.batch_size, self.runtime.seed)
         objective = LabelObjective(self.network, config.loss, config.corrected_share)
-        heads = self.network.head.parameters()
-        return train(objective, heads, loader, config, self.runtime, training.resume_folder, fixed_shapes=True)
+        heads, validation = self.network.head.parameters(), config.validation(self, training)
+        return train(
+            objective,
+            heads,
+            loader,
+            config,
+            self.runtime,
+            training.resume_folder,
+            fixed_shapes=True,
+            validation=validation,
+        )
 
     def predict(self, images: Images) -> LabelScores:
         side, flip = self.config.image_size, self.config.flip

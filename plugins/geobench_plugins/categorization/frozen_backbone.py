@@ -10,9 +10,9 @@ import torch
 
 from geobench.api import Features, Pixels, Runtime
 from geobench.engine import inference
+from geobench.engine.backbone_config import BackboneConfig
 from geobench.engine.backbones import Backbone, load_backbone
 from geobench.engine.files import Stamp
-from geobench_plugins.backbone_config import BackboneConfig
 
 
 def describe_batches(

@@ -9,7 +9,7 @@ from sklearn.linear_model import LogisticRegression
 
 from geobench.api import Classifier, Curves, Features, Images, Labels, LabelScores, Runtime, Training, Weights
 from geobench.engine import inference
-from geobench_plugins.backbone_config import CHECK_BACKBONE, BackboneConfig, FrozenBackboneConfig
+from geobench.engine.backbone_config import CHECK_BACKBONE, BackboneConfig, FrozenBackboneConfig
 from geobench_plugins.categorization import frozen_backbone
 from geobench_plugins.categorization.confident_learning import cross_fitted, doubtful
 from geobench_plugins.categorization.linear import LinearModel, choose_strength, fit_each_label

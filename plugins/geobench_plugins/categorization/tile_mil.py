@@ -26,11 +26,10 @@ from geobench.api import (
     Weights,
 )
 from geobench.engine import inference
-from geobench.engine.optimisation import TrainingConfig
+from geobench.engine.backbone_config import CHECK_BACKBONE, FrozenBackboneConfig
 from geobench.engine.state import load_state, save_state
 from geobench.engine.threads import batched
-from geobench.engine.trainer import train
-from geobench_plugins.backbone_config import CHECK_BACKBONE, FrozenBackboneConfig
+from geobench.training import TrainingConfig, train
 from geobench_plugins.categorization import frozen_backbone
 from geobench_plugins.categorization.training import LabelledLoader, LabelObjective, steps_per_epoch
 

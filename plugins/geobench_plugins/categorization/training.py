@@ -10,9 +10,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from geobench.api import Labels
-from geobench.engine.distributed import own_part_of_batch
 from geobench.engine.threads import map_ahead
-from geobench.engine.trainer import Batch
+from geobench.training import Batch, own_part_of_batch
 
 Loss = Literal["cross-entropy", "asymmetric", "large-loss"]
 

@@ -9,10 +9,8 @@ from torch.nn import functional as F
 
 from geobench.api import FitOnly, GeobenchError
 from geobench.engine.backbones import Backbone
-from geobench.engine.trainer import Batch
-from geobench_plugins.crossview.loader import VIEWS
-from geobench_plugins.crossview.neural import Network
-from geobench_plugins.crossview.trained import Objective, TrainedConfig
+from geobench.training import VIEWS, Batch, Network, Objective, TrainedConfig
+from geobench_plugins.crossview import fsra_vit  # noqa: F401 (adds a model to timm)
 
 BOTTLENECK = 512
 
@@ -64,6 +62,10 @@ class HeadedNetwork(Network):
 
     heads: Heads
 
+    @property
+    def parts(self) -> int:
+        return self.heads.parts
+
     def head_parameters(self) -> list[nn.Parameter]:
         return list(self.heads.parameters())
 
@@ -76,7 +78,7 @@ class PlaceClassification(Objective):
         self.network = network
         self.choices = places
         self.dropout = nn.Dropout(dropout)
-        self.classifier = PartLinear(network.heads.parts, BOTTLENECK, places, std=0.001)
+        self.classifier = PartLinear(network.parts, BOTTLENECK, places, std=0.001)
 
     def head_parameters(self) -> list[nn.Parameter]:
         return [*self.network.head_parameters(), *self.classifier.parameters()]
@@ -94,4 +96,4 @@ class PlaceClassification(Objective):
 
     def losses(self, cross_entropy: Tensor, features: Batch, logits: Batch, batch: Batch) -> dict[str, Tensor]:
         """`cross_entropy` is the mean over parts, summed over views."""
-        return {"loss": cross_entropy * self.network.heads.parts}
+        return {"loss": cross_entropy * self.network.parts}

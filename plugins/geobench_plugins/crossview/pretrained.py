@@ -1,7 +1,8 @@
 """Methods that geobench evaluates without training them: a frozen backbone, and others' released weights."""
 
 from geobench.api import Curves, GeobenchError, Training
-from geobench_plugins.crossview.neural import NeuralConfig, NeuralMethod
+from geobench.training import NeuralConfig, NeuralMethod
+from geobench_plugins.crossview import fsra_vit  # noqa: F401 (adds a model to timm)
 from geobench_plugins.crossview.sample4geo import EVALUATION
 
 

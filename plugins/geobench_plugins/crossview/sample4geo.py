@@ -11,10 +11,8 @@ from torch.utils.checkpoint import checkpoint
 
 from geobench.api import FitOnly
 from geobench.engine.devices import full_precision
-from geobench.engine.distributed import whole_batch
-from geobench.engine.trainer import Batch
-from geobench_plugins.crossview.neural import Network
-from geobench_plugins.crossview.trained import Objective, TrainedConfig, TrainedMethod
+from geobench.training import Batch, Network, Objective, TrainedConfig, TrainedMethod, whole_batch
+from geobench_plugins.crossview import fsra_vit  # noqa: F401 (adds a model to timm)
 
 EVALUATION = {"backbone": "convnext_base.fb_in22k_ft_in1k_384", "image_size": 384, "resize": "linear", "flip": False}
 """How Sample4Geo and its successors describe an image."""
@@ -39,9 +37,6 @@ class SymmetricInfoNce(Objective):
         self.config = config
         self.choices = config.batch_size
         self.log_scale = nn.Parameter(torch.tensor(math.log(1 / 0.07)))
-
-    def head_parameters(self) -> list[nn.Parameter]:
-        return [self.log_scale]
 
     def _describe(self, images: Tensor) -> Tensor:
         if len(images) <= self.config.chunk_size:

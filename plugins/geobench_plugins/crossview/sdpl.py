@@ -8,9 +8,9 @@ from torch import Tensor, nn
 
 from geobench.engine.backbones import Backbone
 from geobench.engine.devices import full_precision
+from geobench.training import TrainedMethod
 from geobench_plugins.crossview.classification import HeadedNetwork, Heads, PlaceClassification
 from geobench_plugins.crossview.parts import PartConfig, part_pooling
-from geobench_plugins.crossview.trained import TrainedMethod
 
 
 class WeightEstimation(nn.Module):

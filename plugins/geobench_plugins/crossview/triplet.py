@@ -9,10 +9,8 @@ from torch.nn import functional as F
 
 from geobench.api import FitOnly
 from geobench.engine.devices import full_precision
-from geobench.engine.distributed import whole_batch
-from geobench.engine.trainer import Batch
+from geobench.training import Batch, TrainedMethod, whole_batch
 from geobench_plugins.crossview.classification import ClassificationConfig, HeadedNetwork, PlaceClassification
-from geobench_plugins.crossview.trained import TrainedMethod
 
 
 class TripletConfig(ClassificationConfig):

@@ -8,9 +8,8 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from geobench.api import Config, Perturbation, Pixels, Role
+from geobench.engine.shifting import FRAME
 
-FRAME = 512
-"""Lengths are given in pixels of a picture of this side, and scaled to the real one."""
 CAMERA_VIEWS = ("drone", "photo", "street")
 Fill = Annotated[Literal["mirror", "black"], Field(description="What enters at the edge.")]
 

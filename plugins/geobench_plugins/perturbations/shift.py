@@ -1,17 +1,13 @@
 """The shift test of the SDPL paper (Table VII)."""
 
 import math
-from typing import TypeVar
 
-import cv2
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import Field
 
 from geobench.api import Config, Perturbation, Pixels
-from geobench_plugins.perturbations.graded import CAMERA_VIEWS, FRAME, Fill
-
-_T = TypeVar("_T", bound=np.generic)
+from geobench.engine.shifting import FRAME, shifted
+from geobench_plugins.perturbations.graded import CAMERA_VIEWS, Fill
 
 
 class ShiftConfig(Config):
@@ -48,11 +44,3 @@ class Shift(Perturbation):
 
     def apply(self, image: Pixels, rng: np.random.Generator) -> Pixels:
         return shifted(image, self.config.x, self.config.y, self.config.fill)
-
-
-def shifted(image: NDArray[_T], x: int, y: int, fill: Fill = "mirror") -> NDArray[_T]:
-    height, width = image.shape[:2]
-    down, right = round(y * height / FRAME), round(x * width / FRAME)
-    border = cv2.BORDER_REFLECT_101 if fill == "mirror" else cv2.BORDER_CONSTANT
-    padded = cv2.copyMakeBorder(image, max(down, 0), max(-down, 0), max(right, 0), max(-right, 0), border)
-    return padded[max(-down, 0) :, max(-right, 0) :][:height, :width]

@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from geobench.api import Pixels
-from geobench_plugins.perturbations.graded import FRAME, Graded, as_pixels, frame_scale
+from geobench.engine.shifting import FRAME
+from geobench_plugins.perturbations.graded import Graded, as_pixels, frame_scale
 
 Rng = np.random.Generator
 Effect = Callable[[Pixels, float, Rng], Pixels]

@@ -10,8 +10,8 @@ from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
 from threadpoolctl import threadpool_limits
 
 from geobench.api import Classifier, Features, Images, Pixels, Runtime, Weights
+from geobench.engine.backbone_config import CHECK_BACKBONE, BackboneConfig, FrozenBackboneConfig
 from geobench.engine.threads import batched
-from geobench_plugins.backbone_config import CHECK_BACKBONE, BackboneConfig, FrozenBackboneConfig
 from geobench_plugins.categorization.dmcmf import features, proposals
 from geobench_plugins.categorization.dmcmf.proposals import Boxes
 from geobench_plugins.categorization.dmcmf.selection import select

@@ -13,7 +13,7 @@ from torchvision.transforms import AutoAugment
 from torchvision.transforms import functional as transform
 
 from geobench.api import Pixels
-from geobench_plugins.crossview.warping import Box
+from geobench.training.warping import Box
 
 Rng = np.random.Generator
 

@@ -9,9 +9,9 @@ from collections.abc import Callable
 import numpy as np
 
 from geobench.api import Pixels
-from geobench_plugins.crossview import distortions
-from geobench_plugins.crossview.distortions import Rng
-from geobench_plugins.crossview.warping import Warp, padded_and_turned
+from geobench.training import distortions
+from geobench.training.distortions import Rng
+from geobench.training.warping import Warp, padded_and_turned
 
 
 def classic(satellite: Pixels, drone: Pixels, pad: int, rng: Rng) -> tuple[Warp, Warp]:
@@ -35,9 +35,14 @@ def mccg(satellite: Pixels, drone: Pixels, pad: int, rng: Rng) -> tuple[Warp, Wa
 
 
 def sample4geo(satellite: Pixels, drone: Pixels, pad: int, rng: Rng) -> tuple[Warp, Warp]:
-    """Mirror both views together, degrade each, and turn the satellite view by a multiple of 90 degrees."""
+    """`degrade` after mirroring both views together."""
     if rng.random() < 0.5:
         satellite, drone = distortions.mirror(satellite), distortions.mirror(drone)
+    return degrade(satellite, drone, pad, rng)
+
+
+def degrade(satellite: Pixels, drone: Pixels, pad: int, rng: Rng) -> tuple[Warp, Warp]:
+    """Degrade each view, and turn the satellite view by a multiple of 90 degrees."""
     return padded_and_turned(_degrade(satellite, rng), 0, 90 * int(rng.integers(4))), Warp(_degrade(drone, rng))
 
 
@@ -69,6 +74,7 @@ AUGMENTATIONS: dict[str, Callable[[Pixels, Pixels, int, Rng], tuple[Warp, Warp]]
     "classic": classic,
     "mccg": mccg,
     "sample4geo": sample4geo,
+    "degrade": degrade,
     "rotate_crop": rotate_crop,
     "none": lambda satellite, drone, pad, rng: (Warp(satellite), Warp(drone)),
 }

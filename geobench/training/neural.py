@@ -7,6 +7,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from geobench.api import (
+    Config,
     Curves,
     Embeddings,
     EmbedOnly,
@@ -17,17 +18,19 @@ from geobench.api import (
     Weights,
 )
 from geobench.engine import inference
+from geobench.engine.backbone_config import CHECK_BACKBONE, BackboneConfig
 from geobench.engine.backbones import Backbone, load_backbone
 from geobench.engine.state import load_state, save_state
-from geobench_plugins.backbone_config import CHECK_BACKBONE, BackboneConfig
-from geobench_plugins.crossview import fsra_vit  # noqa: F401 (adds a model to timm)
 
 
-class NeuralConfig(BackboneConfig):
+class InputConfig(Config):
     image_size: int = Field(256, ge=16, le=4096)
     """Images are resized, without cropping, to a square of this side."""
     resize: Resize = "bicubic"
     """`bicubic` is Pillow's filter; `linear` is OpenCV's, which the Sample4Geo family uses."""
+
+
+class NeuralConfig(InputConfig, BackboneConfig):
     last_stride: int = Field(2, ge=1, le=2)
     """Stride of a ResNet's last stage. Other backbones keep their own."""
     flip: EmbedOnly[bool] = True
@@ -82,14 +85,15 @@ class NeuralMethod(Method):
         inference.prepare_for_inference(self.network, self.network.backbone.model, self.runtime)
 
     def embed(self, images: Images) -> Embeddings:
-        config = self.config
-        return inference.embed(self.network, images, config.image_size, config.resize, config.flip, self.runtime)
+        config, size = self.config, self.network.backbone.image_size
+        with inference.evaluating(self.network):
+            return inference.embed(self.network, images, size, config.resize, config.flip, self.runtime)
 
     def heat_maps(self, images: Images) -> NDArray[np.float32]:
         """The feature map's mean over channels."""
         backbone, config = self.network.backbone, self.config
         backbone.require_side(1, "a heat map needs")
         with torch.inference_mode():
-            batches = map(torch.from_numpy, images.batches(config.image_size, 1, config.resize))
+            batches = map(torch.from_numpy, images.batches(backbone.image_size, 1, config.resize))
             maps = [backbone.cells(backbone(batch.to(self.runtime.device))).mean(3) for batch in batches]
             return torch.cat(maps).cpu().numpy()

@@ -1,11 +1,11 @@
 """Which images meet in a training step. Each sampler gives batches without end."""
 
 from collections import defaultdict, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
-from geobench.api import Sample
+from geobench.api import GeobenchError, Sample
 
 Pair = tuple[int, int]
 """The indices of a satellite and a drone sample."""
@@ -56,6 +56,27 @@ class Sampler:
                 if len(batch) == size:
                     yield list(batch.values())
                     batch = {}
+
+    def own(
+        self, draw: Callable[[np.random.Generator], Iterable[Sequence[Pair]]], size: int, rng: np.random.Generator
+    ) -> Iterator[list[Pair]]:
+        """A user's batches of (drone, satellite), asked for again whenever they run out. Short ones are left out."""
+        drones, satellites = set(self.drones), set(self.satellites)
+        while True:
+            lengths = set()
+            for batch in draw(rng):
+                pairs = [(int(satellite), int(drone)) for drone, satellite in batch]
+                if odd := [pair[::-1] for pair in pairs if pair[0] not in satellites or pair[1] not in drones]:
+                    raise GeobenchError(
+                        f"`sample_pairs` gave {odd[0]}, which are not the positions of a drone image and of a "
+                        "satellite image in `training.samples`, in that order."
+                    )
+                lengths.add(len(pairs))
+                if len(pairs) > size:
+                    break
+                yield from [pairs] * (len(pairs) == size)
+            if (longest := max(lengths, default=0)) != size:
+                raise GeobenchError(f"`sample_pairs` gave batches of {longest} pairs, but batch_size is {size}.")
 
     def _draw(self, place: str, view: str, rng: np.random.Generator) -> int:
         choices = self._at[place, view]

@@ -13,7 +13,7 @@ from torch.nn import functional as F
 
 from geobench.api import Pixels, Runtime
 from geobench.engine.devices import to_device
-from geobench_plugins.perturbations.shift import shifted
+from geobench.engine.shifting import shifted
 
 _FRACTION_BITS = 16  # Pillow finds the nearest pixel in fixed point
 _IMAGENET_MEAN = (124, 116, 104)
