@@ -11,7 +11,7 @@ test: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses logical --maxprocesses 4 --dist loadfile
 
 pins: .venv/installed
 	$(BIN)/python tests/pins.py
@@ -20,8 +20,8 @@ bench: .venv/installed
 	$(BIN)/python benchmarks/speed.py
 
 gpu: .venv/installed
-	$(BIN)/pytest tests/test_devices.py tests/test_feeding.py tests/test_compiling.py \
-		tests/test_scaling.py::test_two_processes_train_on_the_whole_batch_and_learn
+	$(BIN)/pytest tests/test_devices.py tests/test_feeding.py tests/test_compiling.py tests/test_kit.py
+	$(BIN)/pytest tests/test_scaling.py -k two_processes_train
 	$(BIN)/python benchmarks/speed.py
 
 .venv/installed: pyproject.toml

@@ -180,7 +180,7 @@ def test_damage_to_gta_uav_is_named(gta):
         "[{": "not a list of GTA-UAV's photos",
         json.dumps([entry, entry | {"drone_loc_x_y": None}]): "entry 1, drone_loc_x_y",
         json.dumps([entry | {"pair_pos_sate_weight_list": []}]): "one weight for each tile",
-        "[]": "No test photo",
+        "[]": "No photo to score",
     }.items():
         file.write_text(text)
         with pytest.raises(GeobenchError, match=message):
@@ -351,7 +351,7 @@ def test_a_flight_without_angles_has_no_heading(visloc, caplog):
         ("04/04.csv", "04_0002", "04_0001", "line 3: 04_0001.JPG is listed twice"),
         ("04/04.csv", ",150,", ",high,", "line 2: 'high' is not a number"),
         ("04/04.csv", ",150,", ",,", "line 2: a photo needs"),
-        ("04/04.csv", ",150,", ",2310,", "No test photo"),
+        ("04/04.csv", ",150,", ",2310,", "No photo to score"),
         ("04/04.csv", "height", "altitude", "a column named height"),
         ("satellite_coordinates_range.csv", "satellite04", "satellite05", "one row for satellite04.tif"),
         ("satellite_coordinates_range.csv", "04.tif,32", "04.tif,31", "line 3: the corner LT"),

@@ -66,7 +66,7 @@ def test_a_refactoring_keeps_a_finished_run_and_other_arithmetic_does_not(univer
 
     first = run_tiny("sdpl", university, seed=1) and run_tiny("sdpl", university)
     edit("tree/geobench/engine/trainer.py", "Try a lower lr.", "Lower the rate.")
-    edit("tree/geobench_plugins/crossview/loader.py", "Lower batch_size.", "Take fewer.")
+    edit("tree/geobench/training/loader.py", "Lower batch_size.", "Take fewer.")
     edit("tree/geobench/api/config.py", "def read_toml(", "def unused(): ...\n\n\ndef read_toml(")
     edit("tree/geobench/results/store.py", "arrays", "named_arrays")
     edit("tree/geobench/results/store.py", "save_named_arrays", "save_arrays")

@@ -91,7 +91,7 @@ def test_the_record_says_where_imported_weights_came_from(lpn_state, university)
         (lambda state: {k: v for k, v in state.items() if "layer2.1.conv" not in k}, "lpn", r"3 missing .* 0 unexp"),
         (lambda state: {k: v for k, v in state.items() if k != "classifier1.add_block.0.bias"}, "lpn", r"1 missing"),
         (lambda state: state | {"model_3.model.bn1.bias": torch.ones(64)}, "lpn", "separate network"),
-        (lambda state: {"model": state, "epoch": 3}, "lpn", "not a bare state dict"),
+        (lambda state: {"first": state, "second": state}, "lpn", "several state dicts"),
     ],
 )
 def test_a_file_that_does_not_fit_is_refused(lpn_state, university, change, method, message):

@@ -111,8 +111,9 @@ def test_the_device_is_chosen_automatically(monkeypatch, gpus, capability, mps, 
 
 def test_weights_that_cannot_be_had_are_an_error(university, tmp_path):
     (tmp_path / "weights.pth").write_text("not weights")
-    for settings in ({"backbone": "resnet200"}, {"backbone_weights": "weights.pth"}):
-        with pytest.raises(GeobenchError, match="Cannot load pretrained weights"):
+    cases = {"no pretrained weights": {"backbone": "resnet200"}, "Cannot read": {"backbone_weights": "weights.pth"}}
+    for message, settings in cases.items():
+        with pytest.raises(GeobenchError, match=message):
             geobench.embed("frozen", university, settings=TINY | {"pretrained": True} | settings)
 
 

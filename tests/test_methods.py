@@ -48,7 +48,8 @@ def training_samples(places, drones):
 
 
 def test_the_tiny_settings_cover_every_method():
-    assert {entry.name for entry in geobench.list("methods")} == {*TINY_METHODS, *TINY_CLASSIFIERS, "dac", "camp"}
+    tested_elsewhere = {"dac", "camp", "aligned", "sift"}
+    assert {entry.name for entry in geobench.list("methods")} == {*TINY_METHODS, *TINY_CLASSIFIERS, *tested_elsewhere}
 
 
 @pytest.mark.parametrize("method", TINY_METHODS)
@@ -63,7 +64,11 @@ def test_every_method_trains_and_scores_on_every_dataset(method, dataset):
         untrained = run_tiny(method, root, task, {"epochs": 0})
         before, after = (load_file(Path("geobench-out", own.weights.checkpoint)) for own in (untrained, record))
         layers = [key for key in before if key.startswith("backbone") and before[key].ndim > 1]
-        assert sum(not np.array_equal(before[key], after[key]) for key in layers) > 0.9 * len(layers)
+        changed = [key for key in layers if not np.array_equal(before[key], after[key])]
+        if method == "qdfl":
+            assert changed == [key for key in layers if ".adapter." in key] != []
+        else:
+            assert len(changed) > 0.9 * len(layers)
 
 
 @pytest.mark.parametrize("method", ["lpn", "fsra", "sample4geo", "mccg"])

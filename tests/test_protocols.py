@@ -125,7 +125,7 @@ def lost_flights(tmp_path):
             write_picture(tmp_path / f"own/tile{place}.png", place)
             write_picture(tmp_path / f"own/photo{place}.png", 100 if place < misses else place + (place == 6), view=1)
             lines += [
-                f"{name}{place}.png,{place},{view},test,{place / 1000},0"
+                f"{name}{place}.png,{place},{view},test,{place / 1000},20"
                 for name, view in (("tile", "satellite"), ("photo", "drone"))
             ]
         write_picture(tmp_path / "extra/far.png", 100)

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import geobench
-from geobench.api import GeobenchError
+from geobench.api import GeobenchError, Runtime
 from geobench.engine import devices, trainer
 from geobench.engine.layers import subsample_narrow_convolutions
 from geobench.engine.optimisation import TrainingConfig, lr_factor
@@ -126,6 +126,14 @@ def test_a_long_run_says_once_what_bfloat16_could_save(university, monkeypatch, 
     count_steps(monkeypatch)
     run_tiny("sdpl", university)
     assert caplog.text.count("--precision bfloat16 could save") == times
+
+
+def test_only_a_long_uncompiled_training_on_a_gpu_suggests_compiling(caplog):
+    for runtime, seconds in ((Runtime(), 1e4), (Runtime("cuda:0", compile=True), 1e4), (Runtime("cuda:0"), 60)):
+        devices.suggest_compiling(runtime, seconds)
+    assert not caplog.text
+    devices.suggest_compiling(Runtime("cuda:0"), 6000)
+    assert "about 100 minutes left" in caplog.text
 
 
 def test_running_out_of_memory_names_the_settings_to_lower(university, monkeypatch):

@@ -101,7 +101,7 @@ class Runtime:
 
 class ValidationScores(NamedTuple):
     scores: dict[str, float]
-    """The protocol's main metrics, by names such as "val_drone2sat/recall_at_1"."""
+    """The protocol's main metrics, each named "<split>/<metric>"."""
     merit: float
     """The first split's ranking metric, with the sign under which higher is better."""
 

@@ -80,6 +80,15 @@ def suggest_bfloat16(runtime: Runtime, seconds_left: float) -> None:
         )
 
 
+def suggest_compiling(runtime: Runtime, seconds_left: float) -> None:
+    if runtime.device.startswith("cuda") and not runtime.compile and seconds_left > _LONG_RUN_SECONDS:
+        warn_once(
+            f"Training has about {seconds_left / 60:,.0f} minutes left. With small batches, --compile can save two "
+            "thirds of them. Stop and repeat the command with it, and training resumes.",
+            key="compile",
+        )
+
+
 def autocast(runtime: Runtime) -> torch.autocast:
     """The run's precision. Pooling and heads step out of it with `full_precision`."""
     reduced = runtime.precision != "float32"

@@ -21,6 +21,7 @@ from geobench.engine.devices import (
     memory_format,
     own_random_state,
     suggest_bfloat16,
+    suggest_compiling,
     to_device,
     tuned_backend,
 )
@@ -141,7 +142,10 @@ def train(
             bar.update()
             may_save = distributed.rank() == 0 and not (on_epoch and steps_into_next)
             if may_save and time.monotonic() - saved_at >= SECONDS_BETWEEN_SAVES:
-                suggest_bfloat16(runtime, (time.monotonic() - started) * (steps.stop - step) / (step + 1 - steps.start))
+                seconds_left = (time.monotonic() - started) * (steps.stop - step) / (step + 1 - steps.start)
+                suggest_bfloat16(runtime, seconds_left)
+                if fixed_shapes and distributed.count() == 1:
+                    suggest_compiling(runtime, seconds_left)
                 _save(state_file, stateful, progress)
                 saved_at = time.monotonic()
     if progress.best_state:

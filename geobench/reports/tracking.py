@@ -94,6 +94,7 @@ class _LiveRun:
     def __init__(self, store: Store, uri: str) -> None:
         self._store, self._uri, self._run_id = store, uri, ""
         self._client: Any = None
+        self._find_unfinished: Callable[[], Any] = lambda: None
         self._logged, self._updated = set[Point](), -SECONDS_BETWEEN_UPDATES
 
     @contextmanager
@@ -110,8 +111,8 @@ class _LiveRun:
             lost = _mend(self._store, self._uri)
             self._client = client = _connect(self._store, self._uri, lost)
             experiment = _experiment(client, run.task, self._store, self._uri)
-            earlier = _unfinished(client.search_runs([experiment], f"tags.record = '{run.id}'"))
-            if earlier and not run.is_from_scratch:
+            self._find_unfinished = lambda: _unfinished(client.search_runs([experiment], f"tags.record = '{run.id}'"))
+            if (earlier := self._find_unfinished()) and not run.is_from_scratch:
                 self._run_id, self._logged = earlier.info.run_id, _logged_points(client, earlier)
                 client.update_run(self._run_id, "RUNNING")
                 return
@@ -127,9 +128,10 @@ class _LiveRun:
             self._logged, self._updated = self._logged | new, time.monotonic()
 
     def end(self, status: str) -> None:
-        if self._run_id:
-            with self._writing():
-                self._client.set_terminated(self._run_id, status)
+        with self._writing():
+            # Ctrl-C can come after MLflow has made the run, and before it has told us the id.
+            if run_id := self._run_id or ((made := self._find_unfinished()) and made.info.run_id):
+                self._client.set_terminated(run_id, status)
 
 
 def _unfinished(runs: Sequence[Any]) -> Any:
