@@ -14,7 +14,7 @@ from os import PathLike
 from pathlib import Path
 from pkgutil import resolve_name
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeGuard, TypeVar, cast, get_args
+from typing import TYPE_CHECKING, Any, Literal, TypeGuard, cast, get_args
 
 import pluggy
 
@@ -32,10 +32,9 @@ Kind = Literal["method", "task", "dataset", "protocol", "perturbation", "suite",
 KINDS: tuple[Kind, ...] = get_args(Kind)
 Target = str | type | Path | Sequence[str]
 """A class or where to import it, a task's file, or a suite's conditions."""
-MethodName: TypeAlias = "str | type[Method] | nn.Module"
+type MethodName = str | type[Method] | nn.Module
 """A registered name, a class, or a PyTorch module from images to vectors."""
 _MODULES = "a PyTorch module"
-_T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
@@ -51,7 +50,7 @@ class Spec:
     def names(self, given: type) -> bool:
         return self.target in (given, f"{given.__module__}:{given.__qualname__}")
 
-    def load(self, interface: Callable[..., _T]) -> type[_T]:
+    def load[T](self, interface: Callable[..., T]) -> type[T]:
         assert isinstance(interface, type)  # annotated otherwise, since mypy refuses an abstract class for a type
         try:
             found = self._import(self.target) if isinstance(self.target, str) else self.target
@@ -63,7 +62,7 @@ class Spec:
             raise GeobenchError(
                 f"The {self.kind} {self.name!r} of plugin {self.plugin} is not a geobench.api.{interface.__name__}."
             )
-        return cast(type[_T], found)
+        return cast(type[T], found)
 
     def _import(self, target: str) -> Any:
         if target.partition(":")[0] in released_digests():

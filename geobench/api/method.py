@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar, Literal, NamedTuple, Protocol, TypeVar
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,8 +13,6 @@ from geobench.api.config import Config, Configurable
 from geobench.api.dataset import Priors, Sample
 from geobench.api.errors import GeobenchError
 from geobench.api.maps import Map, Placement
-
-_T = TypeVar("_T")
 
 Pixels = NDArray[np.uint8]
 """RGB, [height, width, 3], or a batch of such."""
@@ -62,7 +60,7 @@ class Images(Protocol):
     def batches(self, size: Size, batch_size: int, resize: Resize = "bicubic") -> Iterator[Pixels]:
         """All images in order, [batch, height, width, 3], decoded ahead on other threads."""
 
-    def map(self, function: Callable[[Pixels], _T], at_least: int = 0) -> Iterator[_T]:
+    def map[T](self, function: Callable[[Pixels], T], at_least: int = 0) -> Iterator[T]:
         """`function` of each image at full resolution, in order, computed on several threads.
 
         With `at_least`, an image may come shrunk where that is quicker, with a longer side of no fewer pixels.

@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 from functools import cached_property, partial
 from itertools import accumulate, islice, pairwise
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -23,7 +23,6 @@ from geobench.api.errors import GeobenchError, first_line
 from geobench.api.folders import IMAGE_SUFFIXES
 
 log = logging.getLogger(__name__)
-_T = TypeVar("_T")
 
 MOST_ROWS, MOST_COLUMNS, MOST_CELLS, MOST_BYTES = 5_000_000, 20_000, 500_000_000, 1 << 30
 TEXT_SUFFIXES = (".csv", ".tsv")
@@ -277,13 +276,13 @@ class Table:
     def first_cell(self, key: str) -> str:
         return next((cells[0].strip() for sheet in self.sheets for _, cells in sheet.filled(key) if len(cells)), "")
 
-    def take(self, key: str, parse: Callable[[str], _T]) -> list[_T]:
+    def take[T](self, key: str, parse: Callable[[str], T]) -> list[T]:
         """A column's values, each distinct cell parsed once. A `ValueError` becomes a message that names the line."""
         self.unused.pop(key, None)
         rows, own_codes, texts = self.column(key)
         codes = np.full(len(self), len(texts))
         codes[rows] = own_codes
-        values: list[_T] = []
+        values: list[T] = []
         try:
             values.extend(map(parse, texts + [""] * (len(rows) < len(self))))
         except ValueError as error:

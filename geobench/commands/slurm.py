@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import submitit
 
@@ -15,22 +15,21 @@ from geobench.engine.progress import activity
 
 log = logging.getLogger(__name__)
 
-_T = TypeVar("_T")
 _MOST_REQUEUES = 20
 _COMMAND_LISTS = ("setup", "teardown", "srun_args")
 
 
-class _Resumable(submitit.helpers.Checkpointable, Generic[_T]):
+class _Resumable[T](submitit.helpers.Checkpointable):
     """submitit queues such a call again at its time limit. The run then resumes from the output folder."""
 
-    def __init__(self, call: Callable[[], _T]) -> None:
+    def __init__(self, call: Callable[[], T]) -> None:
         self._call = call
 
-    def __call__(self) -> _T:
+    def __call__(self) -> T:
         return self._call()
 
 
-def run_as_array(calls: Sequence[Callable[[], _T]], settings: Mapping[str, Any], logs: Path) -> list[_T | str]:
+def run_as_array[T](calls: Sequence[Callable[[], T]], settings: Mapping[str, Any], logs: Path) -> list[T | str]:
     """Waits for each call's result, or for the message of its failure."""
     try:
         executor = submitit.SlurmExecutor(logs, max_num_timeout=_MOST_REQUEUES)

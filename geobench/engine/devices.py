@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar, cast, get_args
+from typing import Any, cast, get_args
 from unittest.mock import patch
 
 import numpy as np
@@ -20,8 +20,6 @@ from geobench.api.errors import first_line, unknown_name, warn_once
 from geobench.api.method import Precision
 from geobench.engine import distributed
 
-_In = TypeVar("_In")
-_Out = TypeVar("_Out")
 _LONG_RUN_SECONDS, _BFLOAT16_GAIN = 600, 1.6
 
 
@@ -119,14 +117,16 @@ def memory_format(runtime: Runtime) -> torch.memory_format:
     return torch.contiguous_format if runtime.device == "mps" else torch.channels_last
 
 
-def compiled(function: Callable[[_In], _Out], runtime: Runtime, cuda_graphs: bool = False) -> Callable[[_In], _Out]:
+def compiled[In, Out](
+    function: Callable[[In], Out], runtime: Runtime, cuda_graphs: bool = False
+) -> Callable[[In], Out]:
     """For inputs of one shape."""
     from torch._dynamo.exc import TorchDynamoException  # torch has no public name for its compiler's errors
 
     mode = "reduce-overhead" if cuda_graphs and runtime.device.startswith("cuda") else None
     optimised = torch.compile(function, mode=mode, dynamic=False)
 
-    def call(inputs: _In) -> _Out:
+    def call(inputs: In) -> Out:
         try:
             return optimised(inputs)
         except TorchDynamoException as error:

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from datetime import timedelta
 from functools import cache, partial
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -19,7 +19,6 @@ from torch import Tensor, nn
 from geobench.api import GeobenchError, Runtime
 from geobench.api.errors import first_line
 
-_T = TypeVar("_T")
 _WAIT_FOR_JOB = timedelta(days=30)  # while the first does what cannot be shared. Gloo sees a dead peer at once.
 _WAIT_IN_STEP = timedelta(seconds=50)  # NCCL does not
 _in_job = False
@@ -54,7 +53,7 @@ def own_runtime(runtime: Runtime) -> Runtime:
     return replace(runtime, device=f"cuda:{int(os.environ['LOCAL_RANK']) % torch.cuda.device_count()}")
 
 
-def run_on_rank_zero(work: Callable[[], _T]) -> _T:
+def run_on_rank_zero[T](work: Callable[[], T]) -> T:
     """Call in every process. The first does `work`, the others help, and all get its result."""
     if int(os.environ.get("WORLD_SIZE", "1")) == 1 or "MASTER_ADDR" not in os.environ:
         return work()
@@ -75,13 +74,13 @@ def run_on_rank_zero(work: Callable[[], _T]) -> _T:
     return _from_first(("result", result))[1]
 
 
-def run_on_all_ranks(function: Callable[..., _T], *arguments: Any) -> list[_T]:
+def run_on_all_ranks[T](function: Callable[..., T], *arguments: Any) -> list[T]:
     """From the first process: the results of a module-level function, called in every process."""
     _from_first(("job", function, arguments))
     return _do(function, arguments)
 
 
-def _do(function: Callable[..., _T], arguments: tuple[Any, ...]) -> list[_T]:
+def _do[T](function: Callable[..., T], arguments: tuple[Any, ...]) -> list[T]:
     global _in_job
     results: list[Any] = [None] * available()
     atexit.unregister(dist.destroy_process_group)  # after a failure, it could wait for the others for ever
@@ -104,7 +103,7 @@ def _ended(error: Exception) -> SystemExit:
     return SystemExit(f"Error: {error if isinstance(error, GeobenchError) else lost}")
 
 
-def from_first(value: _T) -> _T:
+def from_first[T](value: T) -> T:
     """Within a job: the first process's value."""
     return _from_first(value) if count() > 1 else value
 

@@ -14,7 +14,7 @@ _RADIUS, _ECCENTRICITY_SQUARED = 6_378_137, 6.69437999014e-3  # of WGS 84
 
 def earth_centred(degrees: ArrayLike) -> NDArray[np.float64]:
     """Latitude and longitude, on the last axis, to x, y and z in metres."""
-    latitude, longitude = np.moveaxis(np.radians(degrees), -1, 0)
+    latitude, longitude = np.moveaxis(np.radians(np.asarray(degrees)), -1, 0)
     normal = _RADIUS / np.sqrt(1 - _ECCENTRICITY_SQUARED * np.sin(latitude) ** 2)
     across, up = normal * np.cos(latitude), normal * (1 - _ECCENTRICITY_SQUARED) * np.sin(latitude)
     return np.stack([across * np.cos(longitude), across * np.sin(longitude), up], axis=-1)

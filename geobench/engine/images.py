@@ -4,7 +4,6 @@ import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import TypeVar
 
 import cv2
 import numpy as np
@@ -23,8 +22,6 @@ from geobench.engine.decoding import (
 from geobench.engine.files import SourceFile, unchanged, unwatched
 from geobench.engine.memory import KeptImages
 from geobench.engine.threads import batched, map_ahead
-
-_T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
@@ -52,9 +49,9 @@ class PerturbedSample:
         pixels = kept.get((self.content, str(size), resize), read) if kept else read()
         return self._perturbed(pixels) if self._stage == "resized" else pixels
 
-    def use(
-        self, function: Callable[[Pixels], _T], size: Size | None = None, resize: Resize = "bicubic", at_least: int = 0
-    ) -> _T:
+    def use[T](
+        self, function: Callable[[Pixels], T], size: Size | None = None, resize: Resize = "bicubic", at_least: int = 0
+    ) -> T:
         """On any thread."""
         with large_image_lock(self.pixels):
             return function(self.read(size, resize, at_least))
@@ -148,7 +145,7 @@ class ImageList:
             yield np.stack(batch)
             self._on_read(len(batch))
 
-    def map(self, function: Callable[[Pixels], _T], at_least: int = 0) -> Iterator[_T]:
+    def map[T](self, function: Callable[[Pixels], T], at_least: int = 0) -> Iterator[T]:
         for result in map_ahead(lambda image: image.use(function, at_least=at_least), self._images, ahead=0):
             yield result
             self._on_read(1)

@@ -9,19 +9,15 @@ from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import islice
-from typing import TypeVar
-
-_In = TypeVar("_In")
-_Out = TypeVar("_Out")
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 WORKERS = min(CORES, 16)
 
 
-def map_ahead(function: Callable[[_In], _Out], items: Iterable[_In], ahead: int) -> Iterator[_Out]:
+def map_ahead[In, Out](function: Callable[[In], Out], items: Iterable[In], ahead: int) -> Iterator[Out]:
     """`map`, in order, holding at most about `ahead` unread results."""
     pool = ThreadPoolExecutor(WORKERS)
-    pending: deque[Future[_Out]] = deque()
+    pending: deque[Future[Out]] = deque()
     try:
         for item in items:
             pending.append(pool.submit(function, item))
@@ -33,14 +29,14 @@ def map_ahead(function: Callable[[_In], _Out], items: Iterable[_In], ahead: int)
         pool.shutdown(cancel_futures=True)
 
 
-def map_quick(function: Callable[[_In], _Out], items: Collection[_In]) -> Iterator[_Out]:
+def map_quick[In, Out](function: Callable[[In], Out], items: Collection[In]) -> Iterator[Out]:
     """`map_ahead` for calls so short that a task for each would cost more than the call."""
     size = min(64, 1 + len(items) // (4 * WORKERS))
     for results in map_ahead(lambda chunk: [function(item) for item in chunk], batched(items, size), WORKERS):
         yield from results
 
 
-def batched(items: Iterable[_In], size: int) -> Iterator[list[_In]]:
+def batched[In](items: Iterable[In], size: int) -> Iterator[list[In]]:
     iterator = iter(items)
     while batch := list(islice(iterator, size)):
         yield batch

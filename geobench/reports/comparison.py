@@ -3,7 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,7 +18,6 @@ from geobench.results.store import Store
 
 log = logging.getLogger(__name__)
 
-_T = TypeVar("_T")
 Replicates = dict[str, Replicate]
 """By metric, with a row for each seed."""
 _SHARES = (0.7, 0.25, 0.05)
@@ -173,5 +172,5 @@ def _suite_mean(row: LeaderboardRow, split: str, members: Mapping[str, Replicate
     }
 
 
-def _in_all(parts: Sequence[Collection[_T]]) -> list[_T]:
+def _in_all[T](parts: Sequence[Collection[T]]) -> list[T]:
     return [key for first in parts[:1] for key in first if all(key in part for part in parts)]

@@ -20,7 +20,7 @@ def classic(satellite: Pixels, drone: Pixels, pad: int, rng: Rng) -> tuple[Warp,
 
 
 def _pad_and_crop(image: Pixels, pad: int, degrees: float, rng: Rng) -> Warp:
-    top, left = rng.integers(0, 2 * pad + 1, 2)
+    top, left = rng.integers(0, 2 * pad + 1, 2).tolist()
     warp = padded_and_turned(image, pad, degrees).after([(1, 0, left), (0, 1, top)])
     return warp.after([(-1, 0, len(image) - 1), (0, 1, 0)]) if rng.random() < 0.5 else warp
 

@@ -43,7 +43,9 @@ class PhotoExtractor:
 def logistic(rows: Features, labels: Labels, strength: float, trusted: Labels | None = None) -> LinearModel:
     """Fitted on standardised rows of unit length on average, and returned for the raw ones."""
     mean, scale = rows.mean(axis=0), 1 / ((rows.std(axis=0) + 1e-6) * rows.shape[1] ** 0.5)
-    model = fit_each_label(LogisticRegression(C=strength, max_iter=1000), (rows - mean) * scale, labels, trusted)
+    model = fit_each_label(
+        LogisticRegression(alpha=1 / strength, max_iter=1000), (rows - mean) * scale, labels, trusted
+    )
     weight = scale[:, None] * model.weight
     return LinearModel(weight, model.bias - mean @ weight)
 

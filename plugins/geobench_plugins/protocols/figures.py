@@ -119,8 +119,9 @@ def regions(report: Report) -> Iterator[Drawing]:
         for index, (panel, (boxes, chains)) in enumerate(zip(axes, found, strict=True)):
             show(panel, images.read(index, 3 * _SIZE), ", ".join(chosen[index].labels))
             corners = boxes.reshape(-1, 2, 2) * 3 * _SIZE - 0.5
-            for start, end in corners:
-                panel.add_patch(Rectangle(start, *(end - start), fill=False, edgecolor="yellow", linewidth=0.9))
+            for (left, top), (right, bottom) in corners.tolist():
+                box = Rectangle((left, top), right - left, bottom - top, fill=False, edgecolor="yellow", linewidth=0.9)
+                panel.add_patch(box)
             for number, chain in enumerate(sorted(chains, key=len, reverse=True)[:_CHAINS_DRAWN]):
                 panel.plot(*(corners[list(chain)].mean(axis=1) + 4 * number).T, linewidth=2, **line_style(number))
         caption = (

@@ -103,7 +103,9 @@ class MultiLabel(Protocol):
         if (marked := getattr(fitted, "suspects", None)) is None:
             return Calibration(values)
         counts = {"noisy_labels": data.noisy, "suspected_labels": marked, "suspected_noisy_labels": data.noisy & marked}
-        suspects = [Suspect(data.samples[r].id, data.names[c], bool(data.labels[r, c])) for r, c in np.argwhere(marked)]
+        suspects = [
+            Suspect(data.samples[r].id, data.names[c], bool(data.labels[r, c])) for r, c in np.argwhere(marked).tolist()
+        ]
         return Calibration(values, {name: [float(entries.sum())] for name, entries in counts.items()}, suspects)
 
     def evaluate(self, model: Model, split: Split) -> Outcomes:
