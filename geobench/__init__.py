@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from geobench.commands.check import check as check
     from geobench.commands.embed import embed as embed
     from geobench.commands.locate import locate as locate
+    from geobench.commands.predict import predict as predict
     from geobench.commands.report import report as report
     from geobench.commands.results import cache as cache
     from geobench.commands.results import compare as compare
@@ -38,6 +39,7 @@ _HOMES = {
     "load_plugin": "registry",
     "load_results": "commands.results",
     "locate": "commands.locate",
+    "predict": "commands.predict",
     "report": "commands.report",
     "rerun": "commands.run",
     "run": "commands.run",

@@ -4,12 +4,14 @@ import sys
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import nn
 from torch.nn import functional as F
 from torchvision.transforms import v2
 
 import geobench
-from geobench.api import Runtime
+from geobench.api import Runtime, Sample
+from geobench.engine.images import ImageList, PerturbedSample
 from geobench.engine.ranking import dot_products
 from geobench.pipeline.settings import lay_settings
 from geobench.results.scores import describe_protocol, summarise
@@ -36,6 +38,7 @@ TINY_CLASSIFIERS = {
     "probe": TINY,
     "confident": TINY,
     "label-correlation": TINY,
+    "robust": TINY,
     "finetune": TINY | {"epochs": 8, "body_lr_factor": 1},
     "tile-mil": {"backbone": "test_resnet", "pretrained": False, "tile_size": 64, "steps": 100},
 }
@@ -94,6 +97,9 @@ class Embedded:
         return self.rows[role]
 
     predict = embed
+
+    def images(self, samples):
+        return ImageList([PerturbedSample(Sample("", "", "", render=lambda _: Image.new("RGB", (8, 8))))])
 
     def search(self, queries, gallery):
         return dot_products(self.rows["query"], self.rows["gallery"])

@@ -32,6 +32,7 @@ from geobench.tasks import load_task
 from geobench_tasks.landscapes import Landscape
 from geobench_tasks.large_photos import LargePhotos, Mosaic
 from geobench_tasks.map_tiles import MapFile, MapTile
+from geobench_tasks.scattered_objects import Scatter, ScatteredObjects
 from geobench_tasks.tile_views import CentreView, OffCentreView, TiltedView
 from geobench_tasks.town_view import TownView
 from helpers import TINY, TINY_CLASSIFIERS, TINY_METHODS, Contrastive, Embedded, scores_of
@@ -47,6 +48,7 @@ _SMALL["qdfl"] |= {"backbone": "test_vit"}
 _SMALL["sdpl"] = _TWO_STEPS | {"image_size": 128}
 _SMALL["sample4geo"] = _TWO_STEPS | {"epochs": 1, "optimizer": "sgd", "body_lr_factor": 1}
 _SMALL["dmcmf"] = {"patches": 6, "sweeps": 1, "backbone": "test_resnet", "pretrained": False}
+_SMALL["robust"] = TINY | {"rounds": 1}
 _SMALL["aligned"] = {"backbone": "test_resnet", "pretrained": False, "stages": (2, 3), "cells": 6, "channels": 12}
 _SMALL["aligned"] |= {"turns": 8, "network_turns": 4, "zooms": (1, 1.2), "shortlist": 2, "candidates": 2}
 _VARIANTS = {
@@ -55,6 +57,8 @@ _VARIANTS = {
     "fsra": [{"kl": True, "repeats": 2, "epochs": 1}],
     "dmcmf": [{"distance": "jaccard"}],
 }
+_ADDED_SINCE_PINNING = {("dmcmf", "tiles")}
+"""Presets whose cases come last, so that the earlier ones keep their places."""
 
 
 def sketch(values):
@@ -72,6 +76,7 @@ def method_miniature(name, folder):
     data = folder / task if (folder / task).exists() else write(folder / task)
     images = [write_picture(folder / f"images/{place}.png", place, size=48) for place in range(4)]
     cases = [(None, {}), *((preset, {}) for preset in kind.presets), *((None, own) for own in _VARIANTS.get(name, ()))]
+    cases.sort(key=lambda case: (name, case[0]) in _ADDED_SINCE_PINNING)
     for preset, variant in cases:
         settings = _SMALL[name] | variant | ({"image_size": 256} if preset == "released" else {})
         options = {"data": data, "out": folder / "out", "device": "cpu", "mlflow": False}
@@ -148,6 +153,9 @@ def renderer_miniature(kind, folder):
     if kind is Mosaic:
         options = load_task("large-photos", {"side": 1024}).options
         samples = LargePhotos(LargePhotos.configure(options), write_ucmerced(folder / "tiles")).train()[:2]
+    elif kind is Scatter:
+        options = load_task("large-photos-hard", {"side": 1024}).options
+        samples = ScatteredObjects(ScatteredObjects.configure(options), write_ucmerced(folder / "more")).train()[:2]
     elif kind is MapTile:
         file = MapFile.of(write_map(folder / "map.tif", 1101, 603))
         samples = [Sample("", "", "", render=MapTile(file, *own)) for own in ((2, 1, 0), (2, 2, 1), (4, 0, 0))]
@@ -215,7 +223,7 @@ def built_ins():
     for kind, miniature in miniatures.items():
         for spec in (spec for spec in installed().specs(kind) if spec.plugin == "geobench_plugins"):
             found[f"{kind} {spec.name}"] = spec.load(object).version, partial(miniature, spec.name)
-    for kind in (CentreView, Landscape, MapTile, Mosaic, OffCentreView, TiltedView, TownView):
+    for kind in (CentreView, Landscape, MapTile, Mosaic, OffCentreView, Scatter, TiltedView, TownView):
         found[f"renderer {kind.__name__}"] = getattr(kind, "version", 1), partial(renderer_miniature, kind)
     return found
 

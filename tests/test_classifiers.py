@@ -17,7 +17,8 @@ from geobench.tasks import load_task
 from geobench_plugins.categorization import training as losses
 from geobench_plugins.categorization.baselines import Prior
 from geobench_plugins.categorization.dmcmf.method import Dmcmf
-from geobench_plugins.categorization.tile_mil import TileHead, tiles
+from geobench_plugins.categorization.tile_mil import TileHead
+from geobench_plugins.categorization.tiles import tiles
 from geobench_tasks.large_photos import LargePhotos
 from geobench_tasks.ucmerced import UcMerced, scene_of
 from helpers import TINY_CLASSIFIERS, cli, run_tiny
@@ -64,6 +65,7 @@ def test_dmcmfs_defaults_are_the_papers():
 def test_patch_features_are_shared_across_settings_seeds_and_methods(ucmerced, out, monkeypatch):
     run_tiny("dmcmf", ucmerced, "ucmerced", out=out)
     monkeypatch.setattr(PerturbedSample, "read", lambda *_: pytest.fail("a photo was read again"))
+    monkeypatch.setattr(PerturbedSample, "shape", lambda _: (32, 32))  # the protocol notes that of three photos
     assert run_tiny("dmcmf", ucmerced, "ucmerced", {"nu": 1, "distance": "jaccard"}, out=out, seed=5).throughput is None
     assert run_tiny("patch-svm", ucmerced, "ucmerced", out=out, seed=6).score("map", "test").value > 50
 

@@ -13,6 +13,7 @@ from geobench.api.method import (
     Curves,
     Descriptors,
     Embeddings,
+    Evidence,
     Extractor,
     Features,
     Images,
@@ -34,6 +35,7 @@ from geobench.api.method import (
 from geobench.api.perturbation import LabelNoise, Perturbation, PriorError, Role
 from geobench.api.protocol import (
     Calibration,
+    Decisions,
     Drawing,
     Metric,
     Model,
@@ -55,10 +57,12 @@ __all__ = [
     "Converted",
     "Curves",
     "Dataset",
+    "Decisions",
     "Descriptors",
     "Drawing",
     "EmbedOnly",
     "Embeddings",
+    "Evidence",
     "Extractor",
     "Features",
     "FitOnly",

@@ -223,6 +223,15 @@ class Regions(NamedTuple):
     """Runs of boxes that the method reads together."""
 
 
+class Evidence(NamedTuple):
+    """Where in one photo a classifier sees each label."""
+
+    boxes: NDArray[np.float32]
+    """Its parts' left, top, right and bottom, as shares of the photo's width and height."""
+    shares: NDArray[np.float32]
+    """[part, label]: how much of the label's evidence lies in the part. Each column sums to 1."""
+
+
 class Classifier(Method):
     """Learns from `training.labels`. The protocol holds some photos back, and sets thresholds on those."""
 
@@ -230,6 +239,8 @@ class Classifier(Method):
     described_as = "a classifier"
     suspects: Labels | None = None
     """After `fit`: the entries of `training.labels` that it takes to be wrong."""
+    doubts: NDArray[np.float32] | None = None
+    """With them, for each photo: its confidence from 0 to 1 that the photo's labels are wrong, which ranks the list."""
 
     @property
     def trains(self) -> bool:
@@ -245,6 +256,15 @@ class Classifier(Method):
 
     def embed(self, images: Images) -> Embeddings:
         return self.predict(images)
+
+    @property
+    def works_on_parts(self) -> bool:
+        """Whether it looks at tiles or patches, and so has `evidence`."""
+        return False
+
+    def evidence(self, images: Images) -> Iterable[Evidence]:
+        """For `geobench predict`: where in each photo it sees each label."""
+        raise GeobenchError(f"{type(self).__name__} has no `evidence`.")
 
     def regions(self, images: Images) -> Sequence[Regions]:
         """For reports: the parts of each photo that the method looks at, if it chooses any."""

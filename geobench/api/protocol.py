@@ -13,12 +13,16 @@ from pydantic import BaseModel
 from geobench.api.bootstrap import Replicate, Resamples
 from geobench.api.config import Configurable
 from geobench.api.dataset import Indices, Priors, Sample, Split
+from geobench.api.errors import GeobenchError
 from geobench.api.maps import Location, MapFile
 from geobench.api.method import Curves, Embeddings, Images, Labels, LabelScores, Method, Similarities
 from geobench.api.perturbation import LabelNoise, Role
 
 Outcomes = dict[str, NDArray[Any]]
-"""What happened to each query of one split under one condition. Every score can be recomputed from it."""
+"""What happened to each query of one split under one condition. Every score can be recomputed from it.
+
+An array whose name begins with "training_" is about the training samples instead.
+"""
 Replicates = Mapping[str | tuple[str, str], Replicate]
 """By metric, or by metric and label."""
 
@@ -84,6 +88,19 @@ class Suspect(NamedTuple):
     photo: str
     label: str
     given: bool
+    confidence: float | None = None
+    """That the photo's labels are wrong. The list comes in its order."""
+    labels: Sequence[str] = ()
+    """All that the photo was given."""
+
+
+class Decisions(NamedTuple):
+    """What turns a classifier's scores into labels."""
+
+    thresholds: Mapping[str, float]
+    """By label, in the order of the scores."""
+    photo_side: int
+    """The usual longer side of the photos that it learned from, in pixels."""
 
 
 class Calibration(NamedTuple):
@@ -120,8 +137,9 @@ class Drawing(NamedTuple):
 class ReportedRun(NamedTuple):
     name: str
     id: str
-    outcomes: Callable[[str], list[Outcomes]]
-    """Of a split on clean images, for each seed."""
+    outcomes: Callable[..., list[Outcomes]]
+    """Of a split for each seed, on clean images unless a condition follows."""
+    conditions: Sequence[str] = ()
 
 
 class Report(typing.Protocol):
@@ -134,6 +152,8 @@ class Report(typing.Protocol):
     """The first few runs, for figures that show images."""
 
     def split(self, name: str) -> Split: ...
+
+    def training_samples(self) -> Sequence[Sample]: ...
 
     def images(self, samples: Sequence[Sample]) -> Images: ...
 
@@ -171,6 +191,12 @@ class Protocol(Configurable, ABC):
     def calibrate(self, model: Model, data: Any, fitted: Method) -> Calibration:
         """Choose what evaluation needs besides the weights, such as thresholds, from what `prepare` held back."""
         return Calibration({})
+
+    def decisions(self, calibration: Mapping[str, Any]) -> Decisions:
+        """For `geobench predict`, from the values that `calibrate` returned."""
+        raise GeobenchError(
+            f"The protocol {type(self).__name__} gives no thresholds that would turn scores into labels."
+        )
 
     @abstractmethod
     def evaluate(self, model: Model, split: Split) -> Outcomes:

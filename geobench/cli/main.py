@@ -24,7 +24,7 @@ app = Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for command in (
-    *(running.run, running.rerun, running.sweep, running.embed, running.locate, running.answer),
+    *(running.run, running.rerun, running.sweep, running.embed, running.locate, running.predict, running.answer),
     *(results.score, results.compare, results.report, results.leaderboard, results.ui, results.sync),
     *(results.list_, results.describe, results.check, results.cache),
 ):

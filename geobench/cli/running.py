@@ -253,3 +253,29 @@ def locate(
         )
     if to:
         print(f"{'Picture' if gallery else 'Written'}: {to}", file=sys.stderr)
+
+
+def predict(
+    photos: Annotated[list[Path], Argument(metavar="PHOTO_OR_FOLDER...")],
+    run: Annotated[str, Option(help="A classifier's finished run: its record's file or id, or its name.")],
+    window: Annotated[
+        int | None,
+        Option(help="Cut photos into windows of this side, or with 0 never.", show_default="the run's photos' size"),
+    ] = None,
+    settings: options.Settings = None,
+    to: Annotated[Path | None, Option(metavar="FILE", help="A .csv, .json, .png or .geojson file.")] = None,
+    task: options.OnlyTask = None,
+    out: options.Out = None,
+    device: options.Device = None,
+    as_json: options.Json = False,
+    plugin: options.Plugins = None,
+) -> None:
+    """Say what is in your photos, and where."""
+    from geobench.reports import predictions
+
+    where: dict[str, Any] = {"to": to, "task": task, "out": out, "device": device}
+    with redirect_stdout(sys.stderr):
+        labelled = geobench.predict(photos, run=run, window=window, settings=parse_settings(settings or ()), **where)
+    print(predictions.as_json(labelled) if as_json else predictions.as_table(labelled))
+    if to:
+        print(f"Written: {to}", file=sys.stderr)

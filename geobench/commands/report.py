@@ -26,7 +26,7 @@ from geobench.reports.comparison import require_comparable
 from geobench.reports.page import charts, render_page
 from geobench.reports.rows import LeaderboardRow, Scoring, all_conditions, group_records, scored_alike
 from geobench.reports.summary import all_tables, score_rows, task_title
-from geobench.results.record import Record
+from geobench.results.record import CLEAN, Record
 from geobench.results.store import PathLike, RunName, Store, optional_path
 from geobench.tasks import load_task, split_settings
 
@@ -106,15 +106,17 @@ class _Report:
         self._rows, self._first, self._store, self._folder = rows, rows[0].first, store, folder
         self.title = task_title(self._first)
         self.splits: Sequence[str] = list(self._first.data.splits)
-        self.runs: Sequence[ReportedRun] = [ReportedRun(r.name, r.first.id, partial(self._outcomes, r)) for r in rows]
+        self.runs: Sequence[ReportedRun] = [
+            ReportedRun(r.name, r.first.id, partial(self._outcomes, r), [CLEAN, *r.conditions]) for r in rows
+        ]
         self.illustrated: Sequence[ReportedRun] = self.runs[:MOST_ILLUSTRATED]
         self.notes = [f"Images are shown for the first {MOST_ILLUSTRATED} of {len(rows)} methods."] * (
             len(rows) > MOST_ILLUSTRATED
         )
 
-    def _outcomes(self, row: LeaderboardRow, split: str) -> list[Outcomes]:
-        records = sorted(row.by_seed(split).values(), key=lambda record: record.seed != row.first.seed)
-        return [self._store.outcomes(record, split) for record in records]
+    def _outcomes(self, row: LeaderboardRow, split: str, condition: str = CLEAN) -> list[Outcomes]:
+        records = sorted(row.by_seed(split, condition).values(), key=lambda record: record.seed != row.first.seed)
+        return [self._store.outcomes(record, split, condition) for record in records]
 
     @cached_property
     def _protocol(self) -> type[Protocol]:
@@ -134,6 +136,9 @@ class _Report:
 
     def split(self, name: str) -> Split:
         return self._data.splits[name].split
+
+    def training_samples(self) -> Sequence[Sample]:
+        return self._data.train.samples
 
     def images(self, samples: Sequence[Sample]) -> Images:
         return ImageList(self._data.index.images(samples))

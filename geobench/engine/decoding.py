@@ -5,7 +5,7 @@ import re
 import struct
 import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
@@ -147,25 +147,63 @@ def _is_plain(tags: TiffImagePlugin.ImageFileDirectory_v2) -> bool:
 
 
 @contextmanager
-def _opened(path: Path, bands: tuple[int, ...] | None) -> Iterator[tuple["Image.Image | Raster", _Kind]]:
+def _naming(path: Path) -> Iterator[None]:
     """Any failure to read it becomes an error that names the file."""
     try:
-        with large_images_allowed, unwatched():
-            kind = _kind_of(path, bands)
-            if kind.raster_format:
-                from geobench.engine.rasters import open_raster  # GDAL is slow to import
-
-            with (
-                open_raster(path, kind.raster_format, bands, mask_file(path))
-                if kind.raster_format
-                else open_photo(path)
-            ) as image:
-                width, height = image.size
-                if width * height > MOST_PIXELS:
-                    raise ValueError(f"its {width:,} x {height:,} pixels are past the limit of {MOST_PIXELS:,}")
-                yield image, kind
+        yield
     except (EOFError, OSError, OverflowError, RuntimeError, SyntaxError, TypeError, ValueError, struct.error) as error:
         raise GeobenchError(f"Cannot read the image {path}: {first_line(error)}. Replace or remove it.") from error
+
+
+@contextmanager
+def _opened(path: Path, bands: tuple[int, ...] | None) -> Iterator[tuple["Image.Image | Raster", _Kind]]:
+    with _naming(path), large_images_allowed, unwatched():
+        kind = _kind_of(path, bands)
+        if kind.raster_format:
+            from geobench.engine.rasters import open_raster  # GDAL is slow to import
+
+        with (
+            open_raster(path, kind.raster_format, bands, mask_file(path)) if kind.raster_format else open_photo(path)
+        ) as image:
+            width, height = image.size
+            if width * height > MOST_PIXELS:
+                raise ValueError(f"its {width:,} x {height:,} pixels are past the limit of {MOST_PIXELS:,}")
+            yield image, kind
+
+
+def _windowed_format(path: Path) -> str:
+    """Empty unless the file can be read by windows. Naming bands takes even a plain TIFF to GDAL."""
+    kind = _kind_of(path, (1,))
+    return kind.raster_format if kind.raster_format in ("TIFF", "JPEG2000") and kind.orientation == 1 else ""
+
+
+def raster_size(path: Path) -> tuple[int, int] | None:
+    """The width and height of a file that can be read by windows, however large it is."""
+    from geobench.engine.rasters import open_raster
+
+    with _naming(path), unwatched():
+        if not (format := _windowed_format(path)):
+            return None
+        with open_raster(path, format, None, None) as raster:
+            return raster.size
+
+
+@contextmanager
+def opened_raster(path: Path, bands: tuple[int, ...] | None, window_height: int) -> Iterator["Raster"]:
+    """For reading windows of that height, row by row."""
+    from rasterio.errors import RasterioIOError
+
+    from geobench.engine.rasters import open_raster
+
+    with ExitStack() as stack:
+        with _naming(path), unwatched():
+            raster = stack.enter_context(open_raster(path, _windowed_format(path), bands, mask_file(path)))
+        try:
+            with raster.caching_rows(window_height):
+                yield raster
+        except RasterioIOError as error:
+            with _naming(path):
+                raise ValueError(str(error.__cause__ or error).rstrip(".")) from error
 
 
 def open_photo(path: Path) -> Image.Image:

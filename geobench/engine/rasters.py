@@ -3,7 +3,7 @@
 import re
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import cached_property
 from itertools import product
 from pathlib import Path
@@ -32,6 +32,7 @@ _BAND_NAMES = (
 )
 _SENTINEL_2 = ("b04", "b03", "b02")
 _PIXELS_PER_STRIP = 1 << 21
+_SMALLEST_CACHE, _LARGEST_CACHE = 32 << 20, 544 << 20
 
 warnings.filterwarnings("ignore", category=NotGeoreferencedWarning, module=__name__)
 
@@ -103,14 +104,24 @@ class Raster:
             image.paste(Image.fromarray(pixels if pixels.shape[2] == 3 else pixels[..., 0]), (0, top))
         return image
 
+    def window(self, box: tuple[int, int, int, int], shape: tuple[int, int], scale: Range | None) -> NDArray[np.uint8]:
+        """A left, top, width and height at `shape`, with one band or three."""
+        return self._shown(*self._read(Window(*box), shape), scale)
+
+    def caching_rows(self, height: int) -> AbstractContextManager[Any]:
+        """A file in strips is decoded once only if GDAL keeps a whole row of windows. By default it keeps far more."""
+        is_striped = self._dataset.block_shapes[0][1] == self.size[0]
+        row = round(1.1 * height * self.size[0] * self.count * np.dtype(self.dtype).itemsize) * is_striped
+        return rasterio.Env(GDAL_CACHEMAX=row + _SMALLEST_CACHE if row <= _LARGEST_CACHE else _SMALLEST_CACHE)
+
     def map_window(
         self, box: tuple[int, int, int, int], shape: tuple[int, int], scale: Range | None
     ) -> tuple[NDArray[np.uint8], NDArray[np.bool_]]:
         """A left, top, width and height at `shape`, and where it has data. Black and transparent have none."""
-        pixels = self._shown(*self._read(window := Window(*box), shape), scale)
+        pixels = self.window(box, shape, scale)
         valid = (pixels[..., 0] | pixels[..., pixels.shape[2] // 2] | pixels[..., -1]) > 0
         if self._dataset.colorinterp[-1] == ColorInterp.alpha:
-            valid &= self._dataset.read(self.count, window=window, out_shape=shape) > 0
+            valid &= self._dataset.read(self.count, window=Window(*box), out_shape=shape) > 0
         return pixels, valid
 
     @cached_property

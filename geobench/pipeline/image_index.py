@@ -49,6 +49,12 @@ class _Drawn(NamedTuple):
     code: str
 
 
+def trained_scale(trained: Sequence[Scaling], view: str, dtype: str, own: Range, brightest: Levels) -> Range:
+    """The scale that a model was trained under if the images fit it, and otherwise their `own`."""
+    known = [(s.black, s.white) for s in trained if s.dtype == dtype and view in (s.view, "")]
+    return next((scale for scale in known if scale[1] >= own[1] and not is_nearly_black(brightest, scale)), own)
+
+
 class ImageIndex:
     def __init__(
         self,
@@ -101,10 +107,8 @@ class ImageIndex:
         self.inspect(samples)
         for (view, dtype), levels in self.unscaled(samples).items():
             own = nominal_range([*levels.values()], dtype)
-            known = [(s.black, s.white) for s in trained if s.dtype == dtype and view in (s.view, "")]
-            brightest = max(levels.values(), key=lambda level: level.bright)
-            fitting = (scale for scale in known if scale[1] >= own[1] and not is_nearly_black(brightest, scale))
-            black, white = self._scales[view, dtype] = self.settings.range_of(view) or next(fitting, own)
+            fitting = trained_scale(trained, view, dtype, own, max(levels.values(), key=lambda level: level.bright))
+            black, white = self._scales[view, dtype] = self.settings.range_of(view) or fitting
             images = f"{dtype} {view}".strip()
             log.info(
                 "In the %s images, %g is black and %g is white. task.pixel_range changes that.", images, black, white

@@ -145,7 +145,7 @@ class FittedModel:
         stopwatch: Stopwatch | None = None,
     ) -> None:
         """`folder` caches its embeddings."""
-        self._recipe, self._weights, self._index, self._folder = recipe, weights, index, folder
+        self.recipe, self._weights, self._index, self._folder = recipe, weights, index, folder
         self._features, self._stopwatch = features, stopwatch or Stopwatch()
         self._clean_work: list[tuple[int, float]] = []
         self.abilities: Sequence[str] = recipe.method_type.abilities
@@ -172,8 +172,8 @@ class FittedModel:
 
     @cached_property
     def method(self) -> Method:
-        with unchanged(self._recipe.files_of("embed")):
-            return _loaded(self._recipe, self._weights)
+        with unchanged(self.recipe.files_of("embed")):
+            return _loaded(self.recipe, self._weights)
 
     def images(self, samples: Sequence[Sample], role: Role = "query") -> ImageList:
         return ImageList(self._index.images(samples, self.condition, role), cache=self._features)
@@ -187,7 +187,7 @@ class FittedModel:
 
     def _comparable(self, images: Sequence[PerturbedSample]) -> Embeddings:
         rows = self._rows(images)
-        return to_unit_length(rows) if self._recipe.method_type.ranks_by == "cosine" else rows
+        return to_unit_length(rows) if self.recipe.method_type.ranks_by == "cosine" else rows
 
     def search(self, queries: Sequence[Sample], gallery: Sequence[Sample]) -> Iterator[tuple[Indices, Similarities]]:
         if "search" not in self.abilities:
@@ -195,7 +195,7 @@ class FittedModel:
             return
         (asked, row_of), (shown, column_of) = self._shuffled(queries, "query"), self._shuffled(gallery, "gallery")
         by_row, start = np.argsort(row_of), 0
-        with unchanged(self._recipe.files_of("embed")):
+        with unchanged(self.recipe.files_of("embed")):
             for block in similarity_blocks(self.method, asked, shown):
                 rows = by_row[slice(*np.searchsorted(row_of, [start, start + len(block)], sorter=by_row))]
                 yield rows, block[np.ix_(row_of[rows] - start, column_of)]
@@ -222,7 +222,7 @@ class FittedModel:
         photos, positions = self._shuffled(queries, "query")
         folder, locations = self._folder and self._folder.parent.with_name("maps") / self._folder.name, []
         with (
-            unchanged([*indexed.files, *self._recipe.files_of("embed")]),
+            unchanged([*indexed.files, *self.recipe.files_of("embed")]),
             self._stopwatch.timing("embed"),
             progress_bar(self.title, len(photos), "photo") as bar,
         ):
@@ -230,7 +230,7 @@ class FittedModel:
                 locations.append(indexed.geo.location(placed))
                 bar.update()
         if len(locations) != len(photos):
-            raise GeobenchError(f"{self._recipe.name} gave {len(locations):,} placements for {len(photos):,} photos.")
+            raise GeobenchError(f"{self.recipe.name} gave {len(locations):,} placements for {len(photos):,} photos.")
         return [locations[position] for position in positions]
 
     def _best_tiles(self, queries: Sequence[Sample], indexed: "IndexedMap") -> list[Placement]:
@@ -253,7 +253,7 @@ class FittedModel:
         best = Throughput(**{name: value.item() for name, value in stored.items()}) if stored else None
         images, seconds = (sum(work[index] for work in self._clean_work) for index in (0, 1))
         if images > (best.images if best else 0):
-            best = Throughput(images=int(images), seconds=seconds, hardware=hardware_name(self._recipe.runtime.device))
+            best = Throughput(images=int(images), seconds=seconds, hardware=hardware_name(self.recipe.runtime.device))
             save_arrays(path, {name: np.array(value) for name, value in best})
         return best
 
@@ -269,7 +269,7 @@ class FittedModel:
                     result = np.empty((len(images), embeddings.shape[1]), np.float32)
                 if embeddings.shape[1] != result.shape[1]:
                     sizes = f"{result.shape[1]:,} and of {embeddings.shape[1]:,}"
-                    raise GeobenchError(f"{self._recipe.name} gave rows of {sizes} values. All must be equally long.")
+                    raise GeobenchError(f"{self.recipe.name} gave rows of {sizes} values. All must be equally long.")
                 for key, embedding in zip(keys, embeddings, strict=True):
                     if missing.pop(key, None):
                         result[rows[key]] = embedding
@@ -281,18 +281,18 @@ class FittedModel:
         is_clean = not any(image.perturbation for image in missing.values())
         if folder := self._folder and self._folder / (CLEAN if is_clean else self.condition.key):
             yield from ((keys, shard["descriptors"]) for keys, shard in shards_holding(folder, missing))
-        size = (_CPU_SHARD if self._recipe.runtime.device == "cpu" else _GPU_SHARD) * distributed.available()
+        size = (_CPU_SHARD if self.recipe.runtime.device == "cpu" else _GPU_SHARD) * distributed.available()
         # A faulty or oversized embedding should be refused before a whole shard of them is made.
         left, alone = list(missing), int(not self.images_embedded)
         with progress_bar(self.title, len(missing), "image") as bar:
             for keys in (*batched(left[:alone], 1), *batched(left[alone:], size)):
                 images, embed, started = [missing[key] for key in keys], self._embedder, time.perf_counter()
-                with unchanged(self._recipe.files_of("embed")):
+                with unchanged(self.recipe.files_of("embed")):
                     embeddings = self._checked(embed(images, bar.update), images)
                 if is_clean and not (self._features and self._features.hits):
                     self._clean_work.append((len(keys), time.perf_counter() - started))
                 if len(keys) > 1:
-                    suggest_bfloat16(self._recipe.runtime, (time.perf_counter() - started) * len(missing) / len(keys))
+                    suggest_bfloat16(self.recipe.runtime, (time.perf_counter() - started) * len(missing) / len(keys))
                 self.images_embedded += len(keys)
                 if folder:
                     save_shard(folder, keys, descriptors=embeddings)
@@ -301,8 +301,8 @@ class FittedModel:
     @cached_property
     def _embedder(self) -> Callable[[list[PerturbedSample], Callable[[int], object]], Embeddings]:
         # While they train together, the other processes cannot take a second job.
-        if distributed.available() > distributed.count() and self._recipe.build().embeds_together:
-            distributed.run_on_all_ranks(_load_on_rank, name := uuid.uuid4().hex, self._recipe, self._weights)
+        if distributed.available() > distributed.count() and self.recipe.build().embeds_together:
+            distributed.run_on_all_ranks(_load_on_rank, name := uuid.uuid4().hex, self.recipe, self._weights)
 
             def embed_on_all_ranks(images: list[PerturbedSample], on_read: Callable[[int], object]) -> Embeddings:
                 shares = distributed.run_on_all_ranks(_embed_on_rank, name, images)
@@ -314,7 +314,7 @@ class FittedModel:
         return lambda images, on_read: method.embed(ImageList(images, on_read, self._features))
 
     def _checked(self, embeddings: Embeddings, images: list[PerturbedSample]) -> Embeddings:
-        embeddings, name = np.asarray(embeddings, np.float32), self._recipe.name
+        embeddings, name = np.asarray(embeddings, np.float32), self.recipe.name
         if embeddings.ndim != 2 or len(embeddings) != len(images) or not embeddings.size:
             raise GeobenchError(
                 f"{name} gave an array of shape {embeddings.shape} for {len(images)} images; "

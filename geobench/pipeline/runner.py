@@ -40,10 +40,18 @@ class RunResults:
     throughput: Throughput | None = None
 
     @property
-    def suspects(self) -> list[tuple[str, str, str, int, int]]:
-        """Condition, photo, label, the value given and the value suggested."""
-        each = ((condition, *suspect) for condition, own in self.metadata.items() for suspect in own.suspects)
-        return [(condition, photo, label, int(given), int(not given)) for condition, photo, label, given in each]
+    def suspects(self) -> list[list[object]]:
+        """A header and a row for each label, or nothing."""
+        rows: list[list[object]] = []
+        for condition, metadata in self.metadata.items():
+            for rank, (photo, entries) in enumerate(groupby(metadata.suspects, key=lambda own: own.photo), 1):
+                own = list(entries)
+                given, confidence = own[0].labels, own[0].confidence
+                sets = ";".join(given), ";".join(sorted({*given} ^ {entry.label for entry in own}))
+                ranking = ["", "", "", ""] if confidence is None else [rank, confidence, *sets]
+                rows += ([condition, photo, e.label, int(e.given), int(not e.given), *ranking] for e in own)
+        header = "condition photo label given suggested rank confidence given_labels suggested_labels"
+        return [[*header.split()], *rows] if rows else []
 
 
 CurveListener = Callable[[str, Curves], None]

@@ -18,7 +18,7 @@ from geobench.registry import installed
 from geobench.reports.baselines import MARK, baselines_for
 from geobench.reports.rows import LeaderboardRow, all_conditions, group_records, scored_alike
 from geobench.reports.significance import LEVEL, Seeds, corrected, gap_between
-from geobench.reports.summary import condition_title, footnote, metrics_of
+from geobench.reports.summary import condition_only_tables, condition_title, footnote, metrics_of
 from geobench.reports.tables import Markdown, Table, escape_markdown
 from geobench.results.record import CLEAN, Record
 from geobench.results.store import Store
@@ -75,6 +75,7 @@ def render_leaderboard(
             metrics |= metrics_of(ranked)
             sections.append(_board(split, ranked, store, records_link, len(protocols) > 1).markdown())
             sections += (table.markdown("###") for table in _by_condition(split, ranked))
+            sections += (table.markdown("###") for table in condition_only_tables(ranked, [split]))
         sections.append(escape_markdown(footnote(metrics)))
     else:
         sections.append("Nothing has been measured on these data yet.")

@@ -66,13 +66,14 @@ def run_summary(record: Record) -> str:
     tables = [
         score_table(record.protocol, record.all_scores),
         *robustness_tables([LeaderboardRow("", [record])]),
+        *condition_only_tables([LeaderboardRow(record.name, [record])]),
     ]
     return "\n\n".join(["\n".join(heading), *(table.text() for table in tables)])
 
 
 def all_tables(rows: Sequence[LeaderboardRow]) -> list[Table]:
     """For rows on the same test data."""
-    return [*clean_tables(rows), *robustness_tables(rows), *label_tables(rows)]
+    return [*clean_tables(rows), *robustness_tables(rows), *condition_only_tables(rows), *label_tables(rows)]
 
 
 def clean_tables(rows: Sequence[LeaderboardRow]) -> Iterator[Table]:
@@ -120,6 +121,25 @@ def robustness_tables(rows: Sequence[LeaderboardRow]) -> Iterator[Table]:
             yield Table(
                 f"Robustness, {split} ({task_title(first)})", headers, lines, "In brackets, the change from clean."
             )
+
+
+def condition_only_tables(rows: Sequence[LeaderboardRow], splits: Iterable[str] = ()) -> Iterator[Table]:
+    """Of the metrics that have no clean score, since they measure something about the condition itself."""
+    records = [record for row in rows for record in row.records]
+    clean = {score.metric for record in records for score in record.all_scores if score.condition == CLEAN}
+    metrics = {
+        score.metric: record.protocol.metrics[score.metric]
+        for record in records
+        for score in record.scores
+        if score.metric not in clean
+    }
+    for split in (splits or rows[0].first.data.splits) if metrics else ():
+        lines = []
+        for row, condition in product(rows, all_conditions(rows)):
+            if any(cells := [row.estimate(metric, split, condition) for metric in metrics]):
+                lines.append([row.name, condition, *(cell.with_interval() if cell else "" for cell in cells)])
+        headers = ["Method", "Condition", *(metric.heading for metric in metrics.values())]
+        yield Table(f"Scores that only conditions have, {split}", headers, lines, footnote(metrics))
 
 
 def _cell(row: LeaderboardRow, metric: str, split: str, condition: str) -> str:

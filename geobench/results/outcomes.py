@@ -55,6 +55,7 @@ def as_frame(outcomes: Outcomes, count: int) -> "pd.DataFrame":
     import pandas as pd  # slow to import
 
     columns = {name: own for name, own in outcomes.items() if name not in ("gallery", "labels", "replicates")}
+    columns = {name: own for name, own in columns.items() if not name.startswith("training_")}
     if "gallery" in outcomes and "top" in outcomes:
         columns["retrieved"] = outcomes["gallery"][columns.pop("top")]
     if "labels" in outcomes:

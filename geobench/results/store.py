@@ -96,10 +96,7 @@ class Store:
         save_outcomes(path.with_name(record.outcomes), outcomes)
         record.lies_in(path.parent)
         if record.suspects:
-            write_text(
-                path.with_name(record.suspects),
-                as_csv([("condition", "photo", "label", "given", "suggested"), *suspects]),
-            )
+            write_text(path.with_name(record.suspects), as_csv(suspects))
         self._write_record(record)
 
     def copy(self, record: Record, source: "Store") -> None:

@@ -33,6 +33,7 @@ def register_methods(register: Register) -> None:
         ("probe", "probe:Probe", "Classifier: logistic regression on a frozen backbone"),
         ("confident", "probe:Confident", "Classifier: the probe with confident learning"),
         ("label-correlation", "probe:LabelCorrelation", "Classifier: the probe with a label-correlation head"),
+        ("robust", "robust:Robust", "Classifier: finds out how its labels are wrong; on whole photos or on tiles"),
         ("finetune", "finetune:Finetune", "Classifier: a fine-tuned CNN or ViT, with one of three losses"),
         ("tile-mil", "tile_mil:TileMil", "Classifier: multiple-instance learning over tiles at full resolution"),
     ):

@@ -17,6 +17,7 @@ def register_datasets(register: Register) -> None:
     register("ucmerced", "geobench_tasks.ucmerced:UcMerced", "UC Merced as downloaded, with its 17 labels")
     register("naip", "geobench_tasks.naip:Naip", "Multi-year NAIP tiles of eight Californian cities")
     register("naip-map", "geobench_tasks.naip_map:NaipMap", "Those tiles as a map, with off-centre photos")
+    register("scattered-objects", "geobench_tasks.scattered_objects:ScatteredObjects", "Harder very large photos")
     register("sues200", "geobench_tasks.sues200:Sues200", "SUES-200 as downloaded, or split into folders")
     register("town", "geobench_tasks.town:Town", "A synthetic town, drawn on demand")
     register("uav-visloc", "geobench_tasks.uav_visloc:UavVisLoc", "UAV-VisLoc as downloaded, with its maps as tiles")

@@ -39,9 +39,12 @@ class Mosaic:
     def __call__(self, source: Image.Image | None) -> Image.Image:
         photo = Image.new("RGB", (self.side, self.side))
         for file, left, top, turn in self.placements:
-            tile = _tile(file)
-            photo.paste(tile.transpose(Image.Transpose(turn - 1)) if turn else tile, (left, top))
+            photo.paste(turned_tile(file, turn), (left, top))
         return photo
+
+
+def turned_tile(file: SourceFile, turn: int) -> Image.Image:
+    return _tile(file).transpose(Image.Transpose(turn - 1)) if turn else _tile(file)
 
 
 @lru_cache(maxsize=512)

@@ -11,7 +11,7 @@ from geobench_tasks.label_table import read_label_table
 from geobench_tasks.photos import halves
 
 _TABLE = "landuse_multilabeled"
-_TWINS = ("airplane01", "airplane02")
+TWINS = ("airplane01", "airplane02")
 """The release has one photo twice, so neither may validate while the other trains."""
 
 
@@ -54,7 +54,7 @@ class UcMerced(Dataset):
         parts = [halves(scene) for _, scene in sorted(scenes.items())]
         if self.config.validation:
             parts = [
-                ([s for n, s in enumerate(train) if n % 3], [s for s in train[::3] if s.id != _TWINS[0]])
+                ([s for n, s in enumerate(train) if n % 3], [s for s in train[::3] if s.id != TWINS[0]])
                 for train, _ in parts
             ]
         return names, [s for train, _ in parts for s in train], [s for _, test in parts for s in test]
@@ -69,4 +69,4 @@ class UcMerced(Dataset):
         return {"test": Split(self._table[2])}
 
     def hold_out(self, samples: Sequence[Sample]) -> dict[str, Split]:
-        return super().hold_out([sample for sample in samples if sample.id not in _TWINS])
+        return super().hold_out([sample for sample in samples if sample.id not in TWINS])

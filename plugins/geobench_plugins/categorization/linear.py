@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import clone
-from sklearn.metrics import average_precision_score
+from sklearn.base import BaseEstimator, RegressorMixin, clone
+from sklearn.metrics import average_precision_score, make_scorer
+from sklearn.model_selection import GridSearchCV, PredefinedSplit, cross_val_predict
 from threadpoolctl import threadpool_limits
 
 from geobench.api import Features, Labels, LabelScores, Weights
@@ -30,6 +31,14 @@ class LinearModel:
         return cls(weights[f"{name}.weight"], weights[f"{name}.bias"])
 
 
+def unit_scaling(rows: Features, floor: float = 1e-6) -> tuple[Features, Features]:
+    """The mean and the factor that standardise them, to unit length on average.
+
+    StandardScaler has no `floor`, without which a nearly dead feature's rounding would count as much as any signal.
+    """
+    return rows.mean(axis=0), 1 / ((rows.std(axis=0) + floor) * rows.shape[1] ** 0.5)
+
+
 def fit_each_label(estimator: Any, rows: Features, labels: Labels, trusted: Labels | None = None) -> LinearModel:
     """A copy of a scikit-learn estimator for each label, on the `trusted` entries. A constant label stays constant."""
 
@@ -46,6 +55,21 @@ def fit_each_label(estimator: Any, rows: Features, labels: Labels, trusted: Labe
     return LinearModel(np.stack(weights, axis=1), np.array(biases))
 
 
+@dataclass
+class Learner(RegressorMixin, BaseEstimator):  # type: ignore[misc]
+    """Lets scikit-learn's searches and cross-validation call a function that returns a scorer of all labels."""
+
+    learn: Callable[[Any, Labels, float], Callable[[Any], LabelScores]]
+    strength: float = 1
+
+    def fit(self, rows: Any, labels: Labels) -> Self:
+        self.scorer_ = self.learn(rows, labels, self.strength)
+        return self
+
+    def predict(self, rows: Any) -> LabelScores:
+        return self.scorer_(rows)
+
+
 def choose_strength(
     fit: Callable[[Features, Labels, float], LinearModel],
     rows: Features,
@@ -55,12 +79,17 @@ def choose_strength(
 ) -> float:
     """The value with the best mAP on a quarter of the rows, when fitted on the rest."""
     tested, fitted = np.split(np.random.default_rng(seed).permutation(len(rows)), [len(rows) // 4])
-    present = labels[tested].any(axis=0)
+    if not len(present := np.flatnonzero(labels[tested].any(axis=0))):
+        return grid[len(grid) // 2]
 
-    def mean_ap(strength: float) -> float:
-        scores = fit(rows[fitted], labels[fitted], strength)(rows[tested])
-        return np.mean(
-            [average_precision_score(labels[tested, c], scores[:, c]) for c in np.flatnonzero(present)]
-        ).item()
+    def mean_ap(truth: Labels, scores: LabelScores) -> float:
+        return np.mean([average_precision_score(truth[:, c], scores[:, c]) for c in present]).item()
 
-    return max(grid, key=mean_ap) if present.any() else grid[len(grid) // 2]
+    options = {"scoring": make_scorer(mean_ap), "cv": [(fitted, tested)], "refit": False, "error_score": "raise"}
+    return GridSearchCV(Learner(fit), {"strength": grid}, **options).fit(rows, labels).best_params_["strength"]
+
+
+def cross_fitted(learner: Learner, rows: Any, labels: Labels, folds: int, seed: int) -> LabelScores:
+    """Each row's scores from a model that has not seen it."""
+    fold = np.random.default_rng(seed).permutation(len(labels)) % folds
+    return cross_val_predict(learner, rows, labels, cv=PredefinedSplit(fold))

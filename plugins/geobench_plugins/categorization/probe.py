@@ -11,8 +11,15 @@ from geobench.api import Classifier, Curves, Features, Images, Labels, LabelScor
 from geobench.engine import inference
 from geobench.engine.backbone_config import CHECK_BACKBONE, BackboneConfig, FrozenBackboneConfig
 from geobench_plugins.categorization import frozen_backbone
-from geobench_plugins.categorization.confident_learning import cross_fitted, doubtful
-from geobench_plugins.categorization.linear import LinearModel, choose_strength, fit_each_label
+from geobench_plugins.categorization.confident_learning import doubtful
+from geobench_plugins.categorization.linear import (
+    Learner,
+    LinearModel,
+    choose_strength,
+    cross_fitted,
+    fit_each_label,
+    unit_scaling,
+)
 
 
 class PhotoConfig(BackboneConfig):
@@ -42,7 +49,7 @@ class PhotoExtractor:
 
 def logistic(rows: Features, labels: Labels, strength: float, trusted: Labels | None = None) -> LinearModel:
     """Fitted on standardised rows of unit length on average, and returned for the raw ones."""
-    mean, scale = rows.mean(axis=0), 1 / ((rows.std(axis=0) + 1e-6) * rows.shape[1] ** 0.5)
+    mean, scale = unit_scaling(rows)
     model = fit_each_label(
         LogisticRegression(alpha=1 / strength, max_iter=1000), (rows - mean) * scale, labels, trusted
     )
@@ -78,12 +85,7 @@ class Probe(Classifier):
         self.model = logistic(rows, labels, self.strength)
 
     def _unseen_scores(self, rows: Features, labels: Labels) -> LabelScores:
-        return cross_fitted(
-            lambda fitted, tested: logistic(rows[fitted], labels[fitted], self.strength)(rows[tested]),
-            len(rows),
-            5,
-            self.runtime.seed,
-        )
+        return cross_fitted(Learner(logistic, self.strength), rows, labels, 5, self.runtime.seed)
 
     def predict(self, images: Images) -> LabelScores:
         return self.model(self._features(images))
@@ -103,6 +105,7 @@ class Confident(Probe):
     def learn(self, rows: Features, labels: Labels) -> None:
         chances = expit(self._unseen_scores(rows, labels))
         self.suspects = doubtful(chances, labels) & ((chances > 0.5) != labels)
+        self.doubts = abs(chances - labels).max(axis=1)
         self.model = logistic(rows, labels, self.strength, trusted=~self.suspects)
 
 

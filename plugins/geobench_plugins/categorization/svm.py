@@ -7,13 +7,19 @@ from typing import Any, Literal, Self
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics.pairwise import pairwise_kernels
 from sklearn.svm import LinearSVC
 
 from geobench.api import Features, Labels, LabelScores, Weights
-from geobench_plugins.categorization.linear import LinearModel, choose_strength, fit_each_label
+from geobench_plugins.categorization.linear import LinearModel, choose_strength, fit_each_label, unit_scaling
 
 Kernel = Literal["linear", "cubic", "rbf"]
 LANDMARKS = 1024
+_KERNELS: dict[Kernel, dict[str, Any]] = {
+    "linear": {"metric": "linear"},
+    "cubic": {"metric": "poly", "degree": 3, "gamma": 0.5, "coef0": 0.5},
+    "rbf": {"metric": "rbf", "gamma": 1.0},
+}
 
 
 @dataclass(frozen=True)
@@ -27,13 +33,12 @@ class Svm:
 
     @classmethod
     def fit(cls, rows: Features, labels: Labels, kernel: Kernel, seed: int, standardise: bool = True) -> Self:
-        mean, deviations = rows.mean(axis=0, dtype=float), rows.std(axis=0, dtype=float) + 1e-9
-        scale = 1 / (
-            deviations * np.sqrt(rows.shape[1]) if standardise else np.sqrt((deviations**2).sum(keepdims=True))
-        )
+        mean, scale = unit_scaling(exact := rows.astype(float), floor=1e-9)
+        if not standardise:
+            scale = 1 / np.sqrt(exact.var(axis=0).sum(keepdims=True) + 1e-18)
         scaled = (rows - mean) * scale
         landmarks = np.random.default_rng(seed).permutation(scaled)[:LANDMARKS]
-        # Nystroem's map, which is exact while every row is a landmark.
+        # Nystroem's map. That of scikit-learn keeps directions without variance, which triples a linear SVM's time.
         variances, axes = np.linalg.eigh(_gram(landmarks, landmarks, kernel))
         kept = variances >= max(variances[-1] * 1e-6, 1e-12)
         kept[-1] = True
@@ -62,7 +67,4 @@ class Svm:
 
 
 def _gram(rows: Features, landmarks: Features, kernel: Kernel) -> NDArray[Any]:
-    products = rows @ landmarks.T
-    if kernel == "rbf":
-        return np.exp(2 * products - (rows**2).sum(axis=1)[:, None] - (landmarks**2).sum(axis=1))
-    return ((products + 1) / 2) ** 3 if kernel == "cubic" else products
+    return pairwise_kernels(rows, landmarks, **_KERNELS[kernel])

@@ -1,10 +1,7 @@
 """Multiple-instance learning over a photo's tiles, at full resolution."""
 
 import math
-import threading
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from itertools import product
 
 import numpy as np
 import torch
@@ -15,32 +12,23 @@ from torch import Tensor, nn
 from geobench.api import (
     Classifier,
     Curves,
+    Evidence,
     Features,
     FitOnly,
     Images,
     LabelScores,
-    Pixels,
-    Runtime,
     Sample,
     Training,
     Weights,
 )
-from geobench.engine import inference
-from geobench.engine.backbone_config import CHECK_BACKBONE, FrozenBackboneConfig
+from geobench.engine.backbone_config import CHECK_BACKBONE
 from geobench.engine.state import load_state, save_state
-from geobench.engine.threads import batched
 from geobench.training import TrainingConfig, train
 from geobench_plugins.categorization import frozen_backbone
+from geobench_plugins.categorization.tiles import TileConfig, TileExtractor, tile_evidence
 from geobench_plugins.categorization.training import LabelledLoader, LabelObjective, steps_per_epoch
 
 _BATCH_SIZE = 16
-
-
-class TileConfig(FrozenBackboneConfig):
-    backbone: str = "mobilenetv3_small_100.lamb_in1k"
-    """A timm model name. It sees every pixel, so a small one is the practical choice."""
-    tile_size: int = Field(256, ge=16, le=1024)
-    """In the photo's own pixels."""
 
 
 class TileMilConfig(TileConfig):
@@ -50,30 +38,6 @@ class TileMilConfig(TileConfig):
     """Of AdamW."""
     head_decay: FitOnly[float] = Field(1.0, ge=0)
     """Its weight decay."""
-
-
-def tiles(photo: Pixels, side: int) -> Iterator[Pixels]:
-    """They cover the photo, overlapping where it is no whole number of them. A smaller photo is mirrored out."""
-    if min(photo.shape[:2]) < side:
-        photo = np.pad(photo, [(0, max(0, side - length)) for length in photo.shape[:2]] + [(0, 0)], "symmetric")
-    starts = (np.linspace(0, length - side, math.ceil(length / side)).astype(int) for length in photo.shape[:2])
-    return (photo[top : top + side, left : left + side] for top, left in product(*starts))
-
-
-@dataclass(frozen=True)
-class TileExtractor:
-    config: TileConfig
-    runtime: Runtime
-
-    def __call__(self, images: Images) -> Iterator[Features]:
-        side, network_is_free = self.config.tile_size, threading.Lock()
-
-        def describe(photo: Pixels) -> Features:
-            batches = map(np.stack, batched(tiles(photo, side), inference.batch_size(side, False, self.runtime)))
-            with network_is_free:  # it uses every core, while other threads decode the next photos
-                return frozen_backbone.describe_batches(self.config, batches, side, False, self.runtime)
-
-        return images.map(describe)
 
 
 class TileHead(nn.Module):
@@ -90,9 +54,11 @@ class TileHead(nn.Module):
         for parameter in self.parameters():
             nn.init.zeros_(parameter)
 
+    def tile_logits(self, rows: Tensor) -> Tensor:
+        return self.linear((rows - self.mean) * self.scale).float()
+
     def forward(self, bags: Tensor) -> Tensor:
-        padding = bags[..., :1].isnan()
-        logits = self.linear((bags.nan_to_num() - self.mean) * self.scale).float()
+        padding, logits = bags[..., :1].isnan(), self.tile_logits(bags.nan_to_num())
         return logits.masked_fill(padding, -torch.inf).logsumexp(1) - (~padding).sum(1).log()
 
 
@@ -106,6 +72,10 @@ class TileMil(Classifier):
     @property
     def borrowed_parameters(self) -> int:
         return frozen_backbone.count_parameters(self.config)
+
+    @property
+    def works_on_parts(self) -> bool:
+        return True
 
     def _bags(self, images: Images) -> list[Features]:
         return images.features(TileExtractor(TileConfig.part_of(self.config), self.runtime))
@@ -136,6 +106,10 @@ class TileMil(Classifier):
         bags = self._bags(images)
         with torch.no_grad():
             return torch.cat([self.head(torch.from_numpy(bag)[None]) for bag in bags]).numpy()
+
+    def evidence(self, images: Images) -> Iterator[Evidence]:
+        logits = (self.head.tile_logits(torch.from_numpy(bag)) for bag in self._bags(images))
+        return tile_evidence(images, self.config.tile_size, logits)
 
     def save(self) -> Weights:
         return save_state(self.head)

@@ -128,3 +128,23 @@ def regions(report: Report) -> Iterator[Drawing]:
             "Test photos with their true labels, the chosen patches (boxes) and some of the largest graphlets (lines)."
         )
         yield finish(figure, f"patches-{run.id}", f"{run.name} ({report.title})", caption, "jpeg")
+
+
+def top_suspects(report: Report) -> Iterator[Drawing]:
+    for run in report.illustrated:
+        for number, condition in enumerate(run.conditions):
+            seeds = run.outcomes(report.splits[0], condition)
+            # A condition that changes only the test photos has the suspects of the clean labels.
+            if not seeds or "training_top" not in seeds[0] or (number and "training_is_wrong" not in seeds[0]):
+                continue
+            by_id, top = {sample.id: sample for sample in report.training_samples()}, seeds[0]["training_top"].tolist()
+            if missing := [row[0] for row in top if row[0] not in by_id]:
+                raise GeobenchError(f"The training photo {missing[0]} is no longer there.")
+            images = report.images([by_id[row[0]] for row in top])
+            figure, axes = panels(len(top), 4, 2.3, 3)
+            for index, (panel, (photo, doubt, given, suggested)) in enumerate(zip(axes, top, strict=True)):
+                text = f"{photo} ({doubt})\ngiven: {given or 'none'}\nsuggested: {suggested or 'none'}"
+                show(panel, images.read(index, _SIZE), text)
+            caption = "The training photos whose labels are most doubted, with the confidence of that, for one seed."
+            title = f"{run.name}, {condition} ({report.title})"
+            yield finish(figure, f"suspects-{run.id}-{number}", title, caption, "jpeg")

@@ -1,6 +1,7 @@
 """The multi-label protocol. Its metrics equal scikit-learn's, and are computed for many resamples at once."""
 
-from collections.abc import Sequence
+import statistics
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,6 +11,7 @@ from pydantic import BaseModel
 
 from geobench.api import (
     Calibration,
+    Decisions,
     GeobenchError,
     LabelNoise,
     Labels,
@@ -24,9 +26,9 @@ from geobench.api import (
     Resamples,
     Sample,
     Split,
-    Suspect,
     TrainingData,
 )
+from geobench_plugins.protocols import suspects
 
 HELD_OUT_SHARE = 0.2
 Weights = NDArray[np.float64]
@@ -39,6 +41,8 @@ class LabelThresholds(BaseModel):
 
     labels: list[str]
     thresholds: list[float]
+    photo_side: int = 4096
+    """Checkpoints of format 1 do not tell."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,6 +65,7 @@ class MultiLabel(Protocol):
         "macro_f1": Metric(title="macro-F1"),
         "example_f1": Metric(title="example-F1"),
         "accuracy": Metric(title="accuracy"),
+        **suspects.METRICS,
     }
     main_metrics = ("map", "macro_f1", "accuracy")
     label_metrics = {
@@ -68,10 +73,14 @@ class MultiLabel(Protocol):
         "ap": Metric(title="Average precision"),
         "f1": Metric(title="F1"),
     }
-    private_outcomes = ("truth", "scores", "predicted")
+    private_outcomes = ("truth", "scores", "predicted", *suspects.PRIVATE_OUTCOMES)
     uses_gallery = False
     takes_label_noise = True
-    figures = {"Curves of single queries": f"{_FIGURES}:precision_recall", "Images": f"{_FIGURES}:regions"}
+    figures = {
+        "Curves of single queries": f"{_FIGURES}:precision_recall",
+        "Images": f"{_FIGURES}:regions",
+        "Pictures of suspects": f"{_FIGURES}:top_suspects",
+    }
 
     def prepare(
         self, samples: Sequence[Sample], labels: Sequence[str], noise: LabelNoise | None, seed: int
@@ -99,14 +108,17 @@ class MultiLabel(Protocol):
     def calibrate(self, model: Model, data: LabelledPhotos, fitted: Method) -> Calibration:
         scores = _predict(model, data.held_out, data.names)
         thresholds = tune_thresholds(scores, label_matrix(data.held_out, data.names))
-        values = LabelThresholds(labels=list(data.names), thresholds=thresholds).model_dump()
-        if (marked := getattr(fitted, "suspects", None)) is None:
+        some = model.images(data.held_out[:3])
+        side = statistics.median_low(max(some.shape(index)) for index in range(len(some)))
+        values = LabelThresholds(labels=list(data.names), thresholds=thresholds, photo_side=side).model_dump()
+        if getattr(fitted, "suspects", None) is None:
             return Calibration(values)
-        counts = {"noisy_labels": data.noisy, "suspected_labels": marked, "suspected_noisy_labels": data.noisy & marked}
-        suspects = [
-            Suspect(data.samples[r].id, data.names[c], bool(data.labels[r, c])) for r, c in np.argwhere(marked).tolist()
-        ]
-        return Calibration(values, {name: [float(entries.sum())] for name, entries in counts.items()}, suspects)
+        found = suspects.collect(fitted, data.samples, data.names, data.labels, data.noisy)
+        return found._replace(values=values | found.values)
+
+    def decisions(self, calibration: Mapping[str, Any]) -> Decisions:
+        decided = LabelThresholds(**calibration)
+        return Decisions(dict(zip(decided.labels, decided.thresholds, strict=True)), decided.photo_side)
 
     def evaluate(self, model: Model, split: Split) -> Outcomes:
         if not model.calibration:
@@ -120,11 +132,25 @@ class MultiLabel(Protocol):
             "truth": label_matrix(split.queries, decided.labels),
             "scores": scores,
             "predicted": scores >= np.array(decided.thresholds),
-        }
+        } | suspects.outcomes(model.calibration)
 
     def measure(self, outcomes: Outcomes, resamples: Resamples) -> Replicates:
         blocks = [_metrics(outcomes, weights) for weights in resamples.weights()]
-        return {metric: 100 * np.concatenate([block[metric] for block in blocks]) for metric in blocks[0]}
+        if "training_is_wrong" in outcomes:  # of the training photos, which are resampled in their turn
+            for block in Resamples(np.arange(len(outcomes["training_is_wrong"]))).weights():
+                blocks.append(_suspect_metrics(outcomes, block))
+        metrics = dict.fromkeys(metric for block in blocks for metric in block)
+        return {key: 100 * np.concatenate([block[key] for block in blocks if key in block]) for key in metrics}
+
+
+def _suspect_metrics(outcomes: Outcomes, weights: Weights) -> dict[Any, Replicate]:
+    wrong, listed = outcomes["training_is_wrong"], outcomes["training_is_listed"]
+    right = weights @ (wrong & listed)
+    return {
+        "suspects_precision": _ratio(right, weights @ listed, empty=0 if listed.any() else np.nan),
+        "suspects_recall": _ratio(right, weights @ wrong),
+        "suspects_ap": _average_precision(outcomes["training_doubts"], wrong, weights),
+    }
 
 
 def _predict(model: Model, samples: Sequence[Sample], names: Sequence[str]) -> LabelScores:

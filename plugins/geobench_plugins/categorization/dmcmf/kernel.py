@@ -9,6 +9,7 @@ from torch import Tensor
 from geobench_plugins.categorization.dmcmf.graphlets import Graphlets
 
 Distance = Literal["hamming", "jaccard"]
+Pooling = Literal["mean", "nearest"]
 
 
 @dataclass(frozen=True)
@@ -21,10 +22,10 @@ class Bags:
     """From 0."""
 
     @classmethod
-    def of(cls, graphlets: Graphlets, codes: Tensor, distance: Distance) -> Self:
+    def of(cls, graphlets: Graphlets, codes: Tensor, distance: Distance, pooling: Pooling = "mean") -> Self:
         """The mean Hamming distance of two bags depends on their mean codes alone, so only those are kept."""
         photo, size = graphlets.photo, graphlets.sizes() - 1
-        if distance == "jaccard":
+        if distance == "jaccard" or pooling == "nearest":
             return cls(codes, photo, size)
         bags, bag_of_code, counts = (photo * graphlets.longest + size).unique(return_inverse=True, return_counts=True)
         means = codes.new_zeros(len(bags), codes.shape[1]).index_add_(0, bag_of_code, codes) / counts[:, None]
@@ -40,18 +41,20 @@ class Bags:
         return type(self)(self.codes[kept], torch.searchsorted(photos, self.photo[kept]), self.size[kept])
 
 
-def likeness(bags: Bags, landmarks: Bags, distance: Distance) -> Tensor:
-    """[photo, landmark]."""
+def likeness(bags: Bags, landmarks: Bags, distance: Distance, pooling: Pooling = "mean") -> Tensor:
+    """[photo, landmark]. With `nearest`, each graphlet of a landmark counts only against the photo's nearest."""
     totals, shared_sizes = torch.zeros(2, bags.photos, landmarks.photos)
     for size in landmarks.size.unique():
         ours, theirs = bags.size == size, landmarks.size == size
         codes, photos = landmarks.codes[theirs], landmarks.photo[theirs]
         sums = torch.zeros_like(totals)
-        for block, rows in zip(bags.codes[ours].split(512), bags.photo[ours].split(512), strict=True):
-            by_landmark = torch.zeros(landmarks.photos, len(block)).index_add_(
-                0, photos, _distances(codes, block, distance)
-            )
-            sums.index_add_(0, rows, by_landmark.T)
+        own_codes, own_photos = bags.codes[ours], bags.photo[ours]
+        blocks = own_photos.unique_consecutive(return_counts=True)[1].tolist() if pooling == "nearest" else 512
+        for block, rows in zip(own_codes.split(blocks), own_photos.split(blocks), strict=True):
+            distances = _distances(codes, block, distance)
+            if pooling == "nearest":  # a block is then one photo
+                distances = distances.amin(1, keepdim=True).expand_as(distances)
+            sums.index_add_(0, rows, torch.zeros(landmarks.photos, len(block)).index_add_(0, photos, distances).T)
         pairs = bags.photo[ours].bincount(minlength=bags.photos)[:, None] * photos.bincount(minlength=landmarks.photos)
         totals += sums / pairs.clamp(min=1)
         shared_sizes += pairs > 0

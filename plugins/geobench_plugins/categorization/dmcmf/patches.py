@@ -6,15 +6,16 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 import numpy as np
-from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
+from pydantic import Field, SerializerFunctionWrapHandler, model_serializer, model_validator
 from threadpoolctl import threadpool_limits
 
 from geobench.api import Classifier, Features, Images, Pixels, Runtime, Weights
+from geobench.api.config import OptIn
 from geobench.engine.backbone_config import CHECK_BACKBONE, BackboneConfig, FrozenBackboneConfig
 from geobench.engine.threads import batched
 from geobench_plugins.categorization.dmcmf import features, proposals
 from geobench_plugins.categorization.dmcmf.proposals import Boxes
-from geobench_plugins.categorization.dmcmf.selection import select
+from geobench_plugins.categorization.dmcmf.selection import select, unusual
 
 _DEEP_SIDE = 64
 
@@ -30,6 +31,14 @@ class PatchConfig(FrozenBackboneConfig):
     """A larger photo is also searched in tiles of about this side, so that small objects can be found."""
     bing_folder: Path | None = None
     """A folder with OpenCV's trained BING filter, in place of the built-in ring."""
+    tiles: OptIn[int] = Field(0, ge=0, le=256)
+    """If not 0, the patches are so many of the photo's most unusual tiles, at full resolution, and at most K."""
+
+    @model_validator(mode="after")
+    def _tiles_need_a_backbone(self) -> Self:
+        if self.tiles and self.features != "deep":
+            raise ValueError("tiles needs features=deep")
+        return self
 
     @model_serializer(mode="wrap")
     def _without_an_unused_backbone(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
@@ -73,8 +82,22 @@ class PatchExtractor:
 
 
 def extract_patches(images: Images, config: PatchConfig, runtime: Runtime) -> tuple[list[Boxes], list[Features]]:
+    if config.tiles:
+        return _unusual_tiles(images, config, runtime)
     rows = images.features(PatchExtractor(PatchConfig.part_of(config), runtime))
     return [photo[:, :4] for photo in rows], [photo[:, 4:] for photo in rows]
+
+
+def _unusual_tiles(images: Images, config: PatchConfig, runtime: Runtime) -> tuple[list[Boxes], list[Features]]:
+    from geobench_plugins.categorization import tiles  # timm is slow to import
+
+    tiling, boxes, described = tiles.TileConfig.part_of(config), [], []
+    shapes = images.features(tiles.ShapeExtractor())
+    for rows, shape in zip(images.features(tiles.TileExtractor(tiling, runtime)), shapes, strict=True):
+        chosen = unusual(rows, min(config.tiles, config.patches))
+        boxes.append(tiles.tile_boxes(tuple(shape[0].astype(int)), tiling.tile_size)[chosen])
+        described.append(rows[chosen])
+    return boxes, described
 
 
 @dataclass(frozen=True)

@@ -2,12 +2,22 @@
 
 import numpy as np
 from scipy.spatial.distance import cdist
+from sklearn.preprocessing import normalize
 
 from geobench.api import Features
 from geobench_plugins.categorization.dmcmf.features import standardiser
 from geobench_plugins.categorization.dmcmf.proposals import Boxes, centres
 
 _NEIGHBOURS, _SMOOTHNESS, _RIDGE = 5, 0.1, 0.01
+_LOOKALIKES, _MOST_COMPARED = 8, 4096
+
+
+def unusual(features: Features, count: int) -> list[int]:
+    """The tiles that fewest others in the photo resemble. An object can lie across several, so eight must."""
+    unit = normalize(features)
+    others = unit[:: -(-len(unit) // _MOST_COMPARED)]
+    rank = min(_LOOKALIKES + 1, len(others))
+    return np.argsort(np.partition(unit @ others.T, -rank)[:, -rank], kind="stable")[:count].tolist()
 
 
 def select(features: Features, boxes: Boxes, count: int) -> list[int]:
