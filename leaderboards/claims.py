@@ -4,6 +4,7 @@ import statistics
 from functools import partial
 
 import numpy as np
+from sklearn.metrics import precision_recall_curve
 
 from geobench.api.bootstrap import Replicate, percentile_interval
 from geobench.results.record import CLEAN
@@ -177,7 +178,24 @@ def resolution() -> Rows:
     )
 
 
+def robustness() -> Rows:
+    conditions = {"11.3% swapped": NOISY, "30% swapped": VERY_NOISY}
+    conditions |= {"30% missing": "missing-labels:rate=0.3", "11.3% flipped": "flip-labels:rate=0.113"}
+    methods = [entry("ucmerced", name) for name in ("probe", "robust")]
+    rows = [["Training labels", "`probe`", "`robust`", "Precision of its suspects"]]
+    rows.append(["Clean", *(f"{row.estimate('map', 'test').value:.2f}" for row in methods), ""])
+    for title, name in conditions.items():
+        cells = [f"{r.estimate('map', 'test', name).value:.2f} ({r.change('map', 'test', name):+.2f})" for r in methods]
+        precisions = []
+        for record in methods[1].by_seed("test", name).values():
+            outcomes = STORE.outcomes(record, "test", name)
+            precision, recall, _ = precision_recall_curve(outcomes["training_is_wrong"], outcomes["training_doubts"])
+            precisions.append(100 * precision[recall >= 0.7][-1])
+        rows.append([title, *cells, f"{np.mean(precisions):.1f}"])
+    return rows
+
+
 TABLES = (
     *(sdpl_parts, sdpl_shifts, geometry, distractors, recipe_choice, recipe_result),
-    *(dmcmf_ablations, refinement, remedies, sensitivity, resolution),
+    *(dmcmf_ablations, refinement, remedies, robustness, sensitivity, resolution),
 )

@@ -17,7 +17,7 @@ from geobench_plugins.categorization.dmcmf.graph import project_to_simplex
 from geobench_plugins.categorization.dmcmf.graphlets import Graphlets, adjacency, random_walks
 from geobench_plugins.categorization.dmcmf.hashing import Hasher
 from geobench_plugins.categorization.dmcmf.kernel import Bags, likeness
-from geobench_plugins.categorization.dmcmf.selection import select
+from geobench_plugins.categorization.dmcmf.selection import select, unusual
 from geobench_plugins.categorization.dmcmf.solver import Solver, SolverConfig
 
 
@@ -90,18 +90,20 @@ def test_the_simplex_projection_is_the_nearest_point():
 
 
 @pytest.mark.parametrize("distance", ["hamming", "jaccard"])
-def test_the_kernel_equals_a_loop_over_equally_sized_pairs(distance):
+@pytest.mark.parametrize("pooling", ["mean", "nearest"])
+def test_the_kernel_equals_a_loop_over_equally_sized_pairs(distance, pooling):
     rng = np.random.default_rng(0)
     graphlets = random_graphlets(rng)
     bits = rng.random((len(graphlets), 16)) < 0.5
-    bags, chosen = Bags.of(graphlets, torch.from_numpy(2 * bits - 1).float(), distance), [1, 4, 6]
-    found = likeness(bags, bags.of_photos(torch.tensor(chosen)), distance)
+    bags, chosen = Bags.of(graphlets, torch.from_numpy(2 * bits - 1).float(), distance, pooling), [1, 4, 6]
+    found = likeness(bags, bags.of_photos(torch.tensor(chosen)), distance, pooling)
     for photo, (column, landmark) in itertools.product(range(8), enumerate(chosen)):
         groups = (
             [bits[(graphlets.photo == own) & (graphlets.sizes() == size)] for own in (photo, landmark)]
             for size in (1, 2, 3)
         )
-        means = [cdist(a, b, distance).mean() for a, b in groups if len(a) and len(b)]
+        pairs = [cdist(a, b, distance) for a, b in groups if len(a) and len(b)]
+        means = [(own.min(axis=0) if pooling == "nearest" else own).mean() for own in pairs]
         assert found[photo, column].item() == pytest.approx(np.exp(-np.mean(means)), rel=1e-5)
 
 
@@ -166,6 +168,14 @@ def test_walks_follow_edges_and_repeat_neither_a_patch_nor_each_other():
     assert (singles, len(longer), max(longer)) == (10, 4, 5)
     assert all(adjacent[step] for walk in walks for step in itertools.pairwise(walk))
     assert len({frozenset(walk) for walk in walks if len(set(walk)) == len(walk)}) == len(walks)
+
+
+def test_the_unusual_tiles_are_those_of_objects_that_lie_across_up_to_four():
+    rng = np.random.default_rng(0)
+    kinds = rng.permutation([0] * 60 + [1] * 35 + [2] * 4 + [3])
+    rows = (rng.normal(size=(4, 32))[kinds] + 0.2 * rng.normal(size=(100, 32))).astype(np.float32)
+    assert sorted(unusual(rows, 5)) == np.flatnonzero(kinds > 1).tolist()
+    assert unusual(rows[:1], 5) == [0]
 
 
 def test_the_landmark_svm_equals_one_on_the_whole_kernel_and_is_bounded(monkeypatch):

@@ -159,6 +159,6 @@ def test_a_strided_pointwise_stem_trains_without_crashing_the_process(university
     flags = set_flags(
         {"backbone": "mobileone_s0", "pretrained": False, "epochs": 1, "batch_size": 6, "image_size": 128}
     )
-    assert not cli(
-        "run", "--method", "instance", "--task", "university1652", "--data", university, "--no-mlflow", *flags
-    ).returncode
+    done = cli("run", "--method", "instance", "--task", "university1652", "--data", university, "--no-mlflow", *flags)
+    assert done.returncode == 0
+    assert done.stderr.splitlines()[-1].startswith("Leaderboard:")  # and no library complains at the exit

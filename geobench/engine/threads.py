@@ -5,6 +5,7 @@ import ctypes
 import gc
 import os
 import platform
+import sys
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -56,4 +57,5 @@ def keep_freed_memory() -> None:
 def collect_garbage_seldom() -> None:
     """Python walks all that torch has imported again and again, and once more at the exit. For our own processes."""
     gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
+    # Triton would take its uncollected objects for leaks, and list them on standard error.
+    atexit.register(lambda: None if "triton" in sys.modules else gc.freeze())
