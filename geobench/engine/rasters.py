@@ -32,7 +32,7 @@ _BAND_NAMES = (
 )
 _SENTINEL_2 = ("b04", "b03", "b02")
 _PIXELS_PER_STRIP = 1 << 21
-_SMALLEST_CACHE, _LARGEST_CACHE = 32 << 20, 544 << 20
+_SMALLEST_CACHE, _LARGEST_CACHE = 32 << 20, 500 << 20
 
 warnings.filterwarnings("ignore", category=NotGeoreferencedWarning, module=__name__)
 
@@ -110,9 +110,9 @@ class Raster:
 
     def caching_rows(self, height: int) -> AbstractContextManager[Any]:
         """A file in strips is decoded once only if GDAL keeps a whole row of windows. By default it keeps far more."""
-        is_striped = self._dataset.block_shapes[0][1] == self.size[0]
-        row = round(1.1 * height * self.size[0] * self.count * np.dtype(self.dtype).itemsize) * is_striped
-        return rasterio.Env(GDAL_CACHEMAX=row + _SMALLEST_CACHE if row <= _LARGEST_CACHE else _SMALLEST_CACHE)
+        (block_height, block_width), pixel = self._dataset.block_shapes[0], self.count * np.dtype(self.dtype).itemsize
+        row = round(1.02 * (height + 2 * block_height) * self.size[0] * pixel) * (block_width == self.size[0])
+        return rasterio.Env(GDAL_CACHEMAX=row if _SMALLEST_CACHE < row <= _LARGEST_CACHE else _SMALLEST_CACHE)
 
     def map_window(
         self, box: tuple[int, int, int, int], shape: tuple[int, int], scale: Range | None

@@ -6,13 +6,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import groupby, product
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from geobench.api import Extractor, Features, GeobenchError, MapFile, Pixels, Sample
+from geobench.api import Extractor, Features, GeobenchError, MapFile, Pixels, Resize, Sample, Size
 from geobench.engine.decoding import MOST_PIXELS, opened_raster, raster_size
 from geobench.engine.images import ImageList, PerturbedSample
 from geobench.engine.pixel_range import nominal_range
@@ -124,11 +124,21 @@ def window_batches(windows: Sequence[Window]) -> Iterator[tuple[list[Window], li
         with picture.reader(height) as read:
             for batch in batched(parts, max(1, _PIXELS_PER_BATCH // (height * width))):
                 filled = {window: pixels for window in batch if (pixels := read(window.box, 1)).any()}
-                yield batch, [*filled], _with_memory([_in_memory(picture.view, own) for own in filled.values()])
+                yield batch, [*filled], _with_memory([_InMemory.of(picture.view, own) for own in filled.values()])
 
 
-def _in_memory(view: str, pixels: Pixels) -> PerturbedSample:
-    return PerturbedSample(Sample("", view, "", render=lambda _: Image.fromarray(pixels)))
+@dataclass(frozen=True, kw_only=True)
+class _InMemory(PerturbedSample):
+    """At its own size it is handed over as it is, which saves two copies."""
+
+    array: Pixels
+
+    @classmethod
+    def of(cls, view: str, pixels: Pixels) -> Self:
+        return cls(Sample("", view, "", render=lambda _: Image.fromarray(pixels)), array=pixels)
+
+    def read(self, size: Size | None, resize: Resize = "bicubic", at_least: int = 0) -> Pixels:
+        return self.array if size is None else super().read(size, resize)
 
 
 def _with_memory(images: Sequence[PerturbedSample]) -> ImageList:
