@@ -463,5 +463,5 @@ def test_the_names_under_which_results_are_stored_never_change(monkeypatch):
     assert (record.id, record.weights.checkpoint, given.id) == (
         "d075ddf31914",
         "checkpoints/835af32d101064ad.safetensors",
-        "ae896cbd1611",
+        "f67085553047",
     )

@@ -76,7 +76,8 @@ class NoiseModel:
         """`own` is that of the last diagnosis. Entries are doubted only if that explains the labels clearly better."""
         support = self._support(own)
         simple, full = (self._by_photo(logits, support, allows_entries) for allows_entries in (False, True))
-        return self._by_entry(logits, full) if full.evidence - simple.evidence > math.log(len(logits)) else simple
+        (without, _), (cost, by_entry) = (self._by_entry(logits, full, allowed) for allowed in (False, True))
+        return by_entry if max(full.evidence - simple.evidence, without - cost) > math.log(len(logits)) else simple
 
     def _by_photo(self, logits: Tensor, support: Tensor, allows_entries: bool) -> Diagnosis:
         """Each photo's label set competes with all the others' for it."""
@@ -101,17 +102,20 @@ class NoiseModel:
             evidence, swapped, own, by_set = explain()
         return Diagnosis(evidence.item(), [swapped.item(), 0, 0], own, labels, self._sets[by_set.argmax(1)])
 
-    def _by_entry(self, logits: Tensor, found: Diagnosis) -> Diagnosis:
-        """A competition of sets hardly tells the entries' rates, so those come from the entries' own likelihood."""
+    def _by_entry(self, logits: Tensor, found: Diagnosis, allows_entries: bool) -> tuple[float, Diagnosis]:
+        """A competition of sets hardly tells the entries' rates, so those come from the entries' own likelihood.
+
+        It gives the negative logarithm of that too.
+        """
         values = torch.tensor(_START, requires_grad=True)
 
         def loss() -> Tensor:
-            _, given, _, penalty = _chances(logits, values)
+            _, given, _, penalty = _chances(logits, values, allows_entries)
             return F.binary_cross_entropy(given, self._labels, found.own[:, None], reduction="sum") + penalty
 
-        applies, given, rates, _ = _chances(logits, minimise(loss, values, 30))
+        applies, given, rates, _ = _chances(logits, minimise(loss, values, 30), allows_entries)
         truth = torch.where(self._labels > 0, applies * (1 - rates[0]) / given, applies * rates[0] / (1 - given))
-        return found._replace(rates=[found.rates[0], *rates.tolist()], truth=truth.clamp(0, 1))
+        return loss().item(), found._replace(rates=[found.rates[0], *rates.tolist()], truth=truth.clamp(0, 1))
 
 
 def _chances(logits: Tensor, values: Tensor, allows_entries: bool = True) -> tuple[Tensor, Tensor, Tensor, Tensor]:
