@@ -12,7 +12,7 @@ from geobench.api import GeobenchError, Location, Model, Sample, images_below
 from geobench.api.folders import IMAGE_SUFFIXES, image_paths
 from geobench.commands import command
 from geobench.commands.chosen_model import ChosenModel
-from geobench.engine.files import atomic_write
+from geobench.engine.files import atomic_write, require_output_fits
 from geobench.engine.images import PerturbedSample
 from geobench.engine.metadata import read_metadata
 from geobench.engine.ranking import best_columns, metres_between
@@ -72,12 +72,8 @@ def locate(
         )
     if top < 1:
         raise GeobenchError("top must be at least 1.")
-    formats, file = FORMATS if gallery is None else FORMATS[:3], optional_path(to)
-    if file and file.suffix.lower() not in formats:
-        raise GeobenchError(f"The output file {to} must end in {', '.join(formats)}.")
-    files = image_paths(photos)
-    if file and file.exists() and any(own.exists() and file.samefile(own) for own in (*files, Path(map or files[0]))):
-        raise GeobenchError(f"{to} is one of the inputs, and would be overwritten. Choose another --to.")
+    file, files = optional_path(to), image_paths(photos)
+    require_output_fits(file, FORMATS if gallery is None else FORMATS[:3], (*files, Path(map or files[0])))
     chosen = ChosenModel(Store(out), method, run, task, preset, settings, device)
     if gallery is not None:
         return _in_gallery(chosen, files, Path(gallery).expanduser(), top, file)

@@ -12,6 +12,7 @@ from geobench.api import Classifier, Decisions, Evidence, GeobenchError, Protoco
 from geobench.api.folders import image_paths
 from geobench.commands import command
 from geobench.commands.chosen_model import ChosenModel
+from geobench.engine.files import require_output_fits
 from geobench.engine.progress import progress_bar
 from geobench.pipeline.windows import Picture, Window, open_pictures, window_batches
 from geobench.registry import installed
@@ -42,10 +43,7 @@ def predict(
     a .png picture or, for georeferenced files, a .geojson layer.
     """
     file, files = optional_path(to), image_paths(photos)
-    if file and file.suffix.lower() not in FORMATS:
-        raise GeobenchError(f"The output file {to} must end in {', '.join(FORMATS)}.")
-    if file and file.exists() and any(own.exists() and file.samefile(own) for own in files):
-        raise GeobenchError(f"{to} is one of the inputs, and would be overwritten. Choose another --to.")
+    require_output_fits(file, FORMATS, files)
     if window and window < 16:
         raise GeobenchError("A window must be at least 16 pixels across, or 0 for whole photos.")
     chosen = ChosenModel(Store(out), None, run, task, None, settings, device)

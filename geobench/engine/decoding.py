@@ -191,19 +191,13 @@ def raster_size(path: Path) -> tuple[int, int] | None:
 @contextmanager
 def opened_raster(path: Path, bands: tuple[int, ...] | None, window_height: int) -> Iterator["Raster"]:
     """For reading windows of that height, row by row."""
-    from rasterio.errors import RasterioIOError
-
     from geobench.engine.rasters import open_raster
 
-    with ExitStack() as stack:
-        with _naming(path), unwatched():
+    with _naming(path), ExitStack() as stack:
+        with unwatched():
             raster = stack.enter_context(open_raster(path, _windowed_format(path), bands, mask_file(path)))
-        try:
-            with raster.caching_rows(window_height):
-                yield raster
-        except RasterioIOError as error:
-            with _naming(path):
-                raise ValueError(str(error.__cause__ or error).rstrip(".")) from error
+        with raster.caching_rows(window_height):
+            yield raster
 
 
 def open_photo(path: Path) -> Image.Image:

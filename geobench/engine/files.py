@@ -131,6 +131,14 @@ def write_text(path: Path, text: str) -> Path:
     return path
 
 
+def require_output_fits(file: Path | None, formats: Sequence[str], inputs: Iterable[Path]) -> None:
+    """Of a command's `--to`, before any work is done."""
+    if file and file.suffix.lower() not in formats:
+        raise GeobenchError(f"The output file {file} must end in {', '.join(formats)}.")
+    if file and file.exists() and any(own.exists() and file.samefile(own) for own in inputs):
+        raise GeobenchError(f"{file} is one of the inputs, and would be overwritten. Choose another --to.")
+
+
 def as_csv(rows: Iterable[Sequence[Any]]) -> str:
     """A text that a spreadsheet would take for a formula gets an apostrophe before it."""
     file = io.StringIO()

@@ -1,9 +1,11 @@
 """The images of samples, as methods receive them."""
 
 import hashlib
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from itertools import product
 
 import cv2
 import numpy as np
@@ -97,6 +99,12 @@ class PerturbedSample:
             name = type(self.perturbation).__name__
             raise GeobenchError(f"{name} must give uint8 [height, width, 3], not {changed.dtype} {changed.shape}.")
         return np.ascontiguousarray(changed)
+
+
+def covering_corners(shape: Sequence[int], side: int) -> Iterator[tuple[int, ...]]:
+    """Top and left of squares that cover a picture row by row, overlapping where it is no whole number of them."""
+    starts = (np.linspace(0, max(0, length - side), math.ceil(length / side)).astype(int) for length in shape[:2])
+    return product(*(own.tolist() for own in starts))
 
 
 def seeded_by(content: str) -> np.random.Generator:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import groupby, product
+from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
@@ -14,7 +14,7 @@ from PIL import Image
 
 from geobench.api import Extractor, Features, GeobenchError, MapFile, Pixels, Resize, Sample, Size
 from geobench.engine.decoding import MOST_PIXELS, opened_raster, raster_size
-from geobench.engine.images import ImageList, PerturbedSample
+from geobench.engine.images import ImageList, PerturbedSample, covering_corners
 from geobench.engine.pixel_range import nominal_range
 from geobench.engine.threads import batched
 from geobench.pipeline.image_index import ImageIndex, trained_scale
@@ -45,15 +45,12 @@ class Picture:
         return math.prod(self.size) <= MOST_PIXELS
 
     def windows(self, side: int) -> list["Window"]:
-        """Row by row. They overlap where the picture is no whole number of them. A side of 0 gives all of it."""
+        """Row by row. A side of 0 gives all of it."""
         width, height = (min(side or length, length) for length in self.size)
         if width * height > MOST_PIXELS:
             raise GeobenchError(f"A window of {self.path} would be past the limit of {MOST_PIXELS:,} pixels.")
-        lefts, tops = (
-            np.linspace(0, length - own, math.ceil(length / own)).astype(int).tolist()
-            for length, own in zip(self.size, (width, height), strict=True)
-        )
-        return [Window(self, (left, top, left + width, top + height)) for top, left in product(tops, lefts)]
+        corners = covering_corners(self.size[::-1], max(width, height))
+        return [Window(self, (left, top, left + width, top + height)) for top, left in corners]
 
     @contextmanager
     def reader(self, window_height: int = 0) -> Iterator[Callable[[Box, float], Pixels]]:
@@ -105,8 +102,7 @@ def open_pictures(files: Sequence[Path], view: str, index: ImageIndex, scalings:
     whole = {image.sample.path: image for image in index.images(small)}
     pictures = []
     for file in files:
-        size = whole[file].shape()[::-1] if file in whole else sizes[file]
-        assert size
+        size = sizes[file] or whole[file].shape()[::-1]
         georeference = georeference_of(MapFile(file)) if is_georeferenced(file) else None
         pictures.append(Picture(file, size, georeference, whole.get(file), index, view, scalings))
     return pictures

@@ -1,10 +1,8 @@
 """A photo's tiles at full resolution, and their features. This is the costly step, and it is cached."""
 
-import math
 import threading
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import product
 
 import numpy as np
 from pydantic import Field
@@ -13,6 +11,7 @@ from torch import Tensor
 from geobench.api import Config, Evidence, Features, Images, Pixels, Runtime
 from geobench.engine import inference
 from geobench.engine.backbone_config import FrozenBackboneConfig
+from geobench.engine.images import covering_corners
 from geobench.engine.threads import batched
 from geobench_plugins.categorization import frozen_backbone
 
@@ -24,22 +23,16 @@ class TileConfig(FrozenBackboneConfig):
     """In the photo's own pixels."""
 
 
-def _corners(shape: tuple[int, ...], side: int) -> Iterator[tuple[int, ...]]:
-    """Top and left. Tiles cover the photo, overlapping where it is no whole number of them."""
-    starts = (np.linspace(0, max(0, length - side), math.ceil(length / side)).astype(int) for length in shape[:2])
-    return product(*starts)
-
-
 def tiles(photo: Pixels, side: int) -> Iterator[Pixels]:
     """A smaller photo is mirrored out."""
     if min(photo.shape[:2]) < side:
         photo = np.pad(photo, [(0, max(0, side - length)) for length in photo.shape[:2]] + [(0, 0)], "symmetric")
-    return (photo[top : top + side, left : left + side] for top, left in _corners(photo.shape, side))
+    return (photo[top : top + side, left : left + side] for top, left in covering_corners(photo.shape, side))
 
 
 def tile_boxes(shape: tuple[int, ...], side: int) -> Features:
     """Left, top, right and bottom, as shares of the photo's width and height."""
-    boxes = np.array([(left, top, left + side, top + side) for top, left in _corners(shape, side)])
+    boxes = np.array([(left, top, left + side, top + side) for top, left in covering_corners(shape, side)])
     return (boxes / np.tile(shape[1::-1], 2)).clip(max=1).astype(np.float32)
 
 
