@@ -86,6 +86,8 @@ class Task(Config):
     protocol: str
     rank_by: str | None = None
     """The metric that ranks its board, if not the protocol's own."""
+    rank_within: tuple[str, ...] = ()
+    """Settings such as `backbone`. Its board ranks a row only among those that have the same values of them."""
     trains_as: str | None = None
     """The task whose training, and so whose checkpoints, this one shares."""
     dataset: str
@@ -97,7 +99,7 @@ class Task(Config):
     priors: tuple[str, ...] = ()
     """The names of those that methods may see."""
     recipes: dict[str, dict[str, Any]] = {}
-    """Settings for a method, or for a family of methods, by its name."""
+    """Settings for a method or a family of methods, by its name. A family's can hold a table for one of its methods."""
     budget: Budget = Budget()
     release: Release | None = None
     file: Path | None = None

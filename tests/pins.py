@@ -76,8 +76,10 @@ def method_miniature(name, folder):
     data = folder / task if (folder / task).exists() else write(folder / task)
     images = [write_picture(folder / f"images/{place}.png", place, size=48) for place in range(4)]
     cases = [(None, {}), *((preset, {}) for preset in kind.presets), *((None, own) for own in _VARIANTS.get(name, ()))]
+    cases = [c for c in cases if not (c[0] == "vit-s" and name != "sdpl")]
     cases.sort(key=lambda case: (name, case[0]) in _ADDED_SINCE_PINNING)
     for preset, variant in cases:
+        case = " ".join([preset or "default", *(f"{key}={value}" for key, value in variant.items())])
         settings = _SMALL[name] | variant | ({"image_size": 256} if preset == "released" else {})
         options = {"data": data, "out": folder / "out", "device": "cpu", "mlflow": False}
         record = geobench.run(name, task, preset=preset, settings=settings, **options)
@@ -85,9 +87,9 @@ def method_miniature(name, folder):
         rows = geobench.embed(
             name, images, settings={k: v for k, v in variant.items() if k == "scale"}, **loaded
         ).features
-        yield sketch(rows)
+        yield case, sketch(rows)
         if record.training and "loss" in record.training.curves:
-            yield sketch(record.training.curves["loss"])
+            yield f"{case}: loss", sketch(record.training.curves["loss"])
 
 
 def matcher_miniature(name, folder):
@@ -229,18 +231,20 @@ def built_ins():
 
 
 def measure(name, folder):
+    """A miniature names its cases where new ones may come between them. The others are numbered."""
     version, miniature = built_ins()[name]
-    return {"version": version, "sketches": [*miniature(folder)]}
+    cases = (own if isinstance(own, tuple) else (str(number), own) for number, own in enumerate(miniature(folder)))
+    return {"version": version, "sketches": dict(cases)}
 
 
 def broken_promise(name, pinned, now):
-    """Why a built-in cannot be released as it is. New cases may follow the pinned ones."""
+    """Why a built-in cannot be released as it is. It may have new cases."""
     if pinned is None or now["version"] > pinned["version"]:
         return None
-    if now["version"] < pinned["version"] or len(now["sketches"]) < len(pinned["sketches"]):
+    if now["version"] < pinned["version"] or pinned["sketches"].keys() - now["sketches"]:
         return f"{name} has a lower version or fewer cases than its pin."
-    for case, (then, own) in enumerate(zip(pinned["sketches"], now["sketches"], strict=False)):
-        if np.linalg.norm(np.subtract(own, then)) > TOLERANCE * np.linalg.norm(then):
+    for case, then in pinned["sketches"].items():
+        if np.linalg.norm(np.subtract(now["sketches"][case], then)) > TOLERANCE * np.linalg.norm(then):
             return (
                 f"{name} computes something else in case {case}, but its version is still {now['version']}. Raise it."
             )
@@ -269,7 +273,7 @@ def main():
         sys.exit("\n".join(broken))
     for name, own in now.items():
         if name in pins and pins[name]["version"] == own["version"]:  # or small changes could add up unseen
-            own["sketches"][: len(pins[name]["sketches"])] = pins[name]["sketches"]
+            own["sketches"] |= pins[name]["sketches"]
     PINS.write_text("{\n" + ",\n".join(f"{json.dumps(name)}: {json.dumps(own)}" for name, own in now.items()) + "\n}\n")
     RELEASED_DIGESTS.write_text(json.dumps(source_digests(), indent=0) + "\n")
 

@@ -32,7 +32,7 @@ def test_other_arithmetic_cannot_be_released_until_the_version_is_raised(tmp_pat
     monkeypatch.setattr(partition, "GEM_POWER", 3.1)
     monkeypatch.setattr(Sdpl, "presets", {})
     monkeypatch.setattr(pins, "_VARIANTS", {})
-    pinned = PINNED["method sdpl"] | {"sketches": PINNED["method sdpl"]["sketches"][:2]}
+    pinned = PINNED["method sdpl"] | {"sketches": {"default": PINNED["method sdpl"]["sketches"]["default"]}}
     assert "version is still 1" in pins.broken_promise("sdpl", pinned, pins.measure("method sdpl", tmp_path))
     monkeypatch.setattr(Sdpl, "version", 2)
     assert pins.broken_promise("sdpl", pinned, pins.measure("method sdpl", tmp_path)) is None

@@ -176,10 +176,12 @@ def _task_layers(name: str, kind: type[Method], task: Task, values: Mapping[str,
     except GeobenchError:  # the task may give what is missing
         config = kind.config_type().model_construct(**{**kind.defaults, **values})
     families, fields = kind.families(config), kind.config_type().model_fields
-    recipe = {key: value for family in families for key, value in task.recipes.get(family, {}).items() if key in fields}
+    of_families = {family: task.recipes.get(family, {}) for family in families}
+    recipe = {key: value for key, value in _merged(of_families).items() if key in fields} | task.recipes.get(name, {})
+    recipe |= _merged({family: own.get(name, {}) for family, own in of_families.items() if name not in fields})
     budget = task.budget.settings | _merged({family: task.budget.families.get(family, {}) for family in families})
     taken = {key: key for key in fields} if kind.budget_settings is None else kind.budget_settings
-    return {RECIPE: recipe | task.recipes.get(name, {}), BUDGET: {taken[k]: v for k, v in budget.items() if k in taken}}
+    return {RECIPE: recipe, BUDGET: {taken[k]: v for k, v in budget.items() if k in taken}}
 
 
 def _public_values(

@@ -56,6 +56,8 @@ class TaskInfo(BaseModel):
     """The dataset's settings that the user changed."""
     validation: bool = False
     """The validation splits were scored, and not the test splits."""
+    rank_within: tuple[str, ...] = ()
+    """Rows are ranked only among those that have the same values of these settings."""
     priors: tuple[str, ...] = ()
     images: dict[str, Any] = {}
     """The `bands` and the `pixel_range`, where the task or the user gave them."""

@@ -10,7 +10,10 @@ class Frozen(NeuralMethod):
     """A pretrained timm backbone's pooled feature, at the backbone's own stride. Nothing is trained."""
 
     version = 1
-    presets = {"dinov2": {"backbone": "vit_small_patch14_dinov2.lvd142m", "image_size": 224}}
+    presets = {
+        "vit-s": {"backbone": "vit_small_patch16_224.augreg_in21k_ft_in1k"},
+        "dinov2": {"backbone": "vit_small_patch14_dinov2.lvd142m", "image_size": 224},
+    }
 
     @classmethod
     def families(cls, config: NeuralConfig) -> tuple[str, ...]:

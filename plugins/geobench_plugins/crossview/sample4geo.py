@@ -80,11 +80,12 @@ class Sample4Geo(TrainedMethod):
         "augmentation": "sample4geo",
     }
     presets = {
+        "vit-s": {"backbone": "vit_small_patch16_224.augreg_in21k_ft_in1k"},
         "shift-trained": {
             "backbone": "vit_small_patch16_224.augreg_in21k_ft_in1k",
             "train_shift": 128,
             "body_lr_factor": 0.1,  # it was chosen with the backbone at 1e-4
-        }
+        },
     }
 
     @property
