@@ -87,7 +87,7 @@ class Task(Config):
     rank_by: str | None = None
     """The metric that ranks its board, if not the protocol's own."""
     rank_within: tuple[str, ...] = ()
-    """Settings such as `backbone`. Its board ranks a row only among those that have the same values of them."""
+    """Settings such as `backbone`. Rows are ranked only among those with the same values, and the same budget."""
     trains_as: str | None = None
     """The task whose training, and so whose checkpoints, this one shares."""
     dataset: str

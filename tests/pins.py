@@ -57,8 +57,6 @@ _VARIANTS = {
     "fsra": [{"kl": True, "repeats": 2, "epochs": 1}],
     "dmcmf": [{"distance": "jaccard"}],
 }
-_ADDED_SINCE_PINNING = {("dmcmf", "tiles")}
-"""Presets whose cases come last, so that the earlier ones keep their places."""
 
 
 def sketch(values):
@@ -76,8 +74,6 @@ def method_miniature(name, folder):
     data = folder / task if (folder / task).exists() else write(folder / task)
     images = [write_picture(folder / f"images/{place}.png", place, size=48) for place in range(4)]
     cases = [(None, {}), *((preset, {}) for preset in kind.presets), *((None, own) for own in _VARIANTS.get(name, ()))]
-    cases = [c for c in cases if not (c[0] == "vit-s" and name != "sdpl")]
-    cases.sort(key=lambda case: (name, case[0]) in _ADDED_SINCE_PINNING)
     for preset, variant in cases:
         case = " ".join([preset or "default", *(f"{key}={value}" for key, value in variant.items())])
         settings = _SMALL[name] | variant | ({"image_size": 256} if preset == "released" else {})

@@ -19,6 +19,8 @@ class Perturbation(Configurable, ABC):
     roles: ClassVar[tuple[Role, ...]]
     stage: ClassVar[Literal["native", "resized", "labels", "priors"]]
     """Before or after the method's resize."""
+    severity_axis: ClassVar[str] = "severity"
+    """What `severity` measures, with its unit, for the axis of a report's curves."""
 
     def __init__(self, config: Config) -> None:
         self.config = config

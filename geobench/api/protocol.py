@@ -36,10 +36,24 @@ class Metric(BaseModel, frozen=True):
     """Whether tables have a column for it. Records, MLflow and CSV files have every metric."""
     note: str = ""
     """Printed below the tables that show it."""
+    meaning: str = ""
+    """Completes the sentence "R@1 is ...", for a reader who does not know the metric."""
 
     @property
     def heading(self) -> str:
         return self.title if self.unit in ("%", "") else f"{self.title}, {self.unit}"
+
+    @property
+    def axis(self) -> str:
+        return f"{self.title}, {self.unit}" if self.unit else self.title
+
+    @property
+    def suffix(self) -> str:
+        """What follows a value in a sentence."""
+        return self.unit if self.unit in ("%", "°", "") else f" {self.unit}"
+
+    def difference(self, size: float) -> str:
+        return f"{size:.3g}{' points' if self.unit == '%' else self.suffix}"
 
 
 class Model(typing.Protocol):
@@ -132,6 +146,8 @@ class Drawing(NamedTuple):
     caption: str
     content: bytes
     format: str
+    figure: Any = None
+    """The matplotlib figure, if it has one. A report then saves it as PDF too."""
 
 
 class ReportedRun(NamedTuple):
@@ -149,9 +165,12 @@ class Report(typing.Protocol):
     splits: Sequence[str]
     runs: Sequence[ReportedRun]
     illustrated: Sequence[ReportedRun]
-    """The first few runs, for figures that show images."""
+    """The few best runs, which are as many as a figure can tell apart."""
 
     def split(self, name: str) -> Split: ...
+
+    def map(self, split: str) -> Any:
+        """The split's map, as a `geobench.engine.maps.GeoMap`."""
 
     def training_samples(self) -> Sequence[Sample]: ...
 

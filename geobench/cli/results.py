@@ -48,8 +48,12 @@ def compare(
 def report(
     runs: Annotated[list[str] | None, Argument(help=options.RUN_HELP, show_default="all")] = None,
     task: options.OnlyTask = None,
+    metric: Annotated[
+        list[str] | None, Option(help="A metric to show, such as R@5. Repeatable.", show_default="the main ones")
+    ] = None,
     to: Annotated[
-        Path | None, Option(metavar="FILE", help="Only this .html, .md, .csv or .tex file.", show_default="in --out")
+        Path | None,
+        Option(metavar="FILE", help="Only this .html, .md, .csv, .tex or .pdf file.", show_default="in --out"),
     ] = None,
     data: Annotated[Path | None, Option(metavar="DIR", help="The download, if it has moved.")] = None,
     out: options.Out = None,
@@ -57,8 +61,10 @@ def report(
     tracking_uri: options.TrackingUri = None,
     plugin: options.Plugins = None,
 ) -> None:
-    """Write a page of tables and figures, and export the tables."""
-    paths = geobench.report(runs or (), task=task, to=to, data=data, out=out, mlflow=mlflow, tracking_uri=tracking_uri)
+    """Write a page that ranks the runs, with tables and figures for a paper."""
+    paths = geobench.report(
+        runs or (), task=task, metrics=metric or (), to=to, data=data, out=out, mlflow=mlflow, tracking_uri=tracking_uri
+    )
     print(*paths, sep="\n")
 
 

@@ -2,37 +2,46 @@
 
 import logging
 import os
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 from pkgutil import resolve_name
+from typing import Any
 
-from geobench.api import Drawing, GeobenchError, Images, Method, Outcomes, Protocol, Sample, Split
+from geobench.api import Drawing, GeobenchError, Images, Method, Metric, Outcomes, Protocol, Sample, Split
+from geobench.api.config import split_commas
+from geobench.api.errors import unknown_name
 from geobench.api.protocol import ReportedRun
 from geobench.commands import command, running_methods
 from geobench.engine import figures
 from geobench.engine.devices import choose_runtime
-from geobench.engine.files import as_csv, write_text
+from geobench.engine.files import as_csv, atomic_write, require_output_fits, safe_name
 from geobench.engine.images import ImageList
+from geobench.identity import digest
 from geobench.pipeline.conditions import parse_conditions
 from geobench.pipeline.data import TaskData
 from geobench.pipeline.fitting import reload_run
 from geobench.pipeline.model import FittedModel
 from geobench.registry import installed
 from geobench.reports import tracking
+from geobench.reports.charts import degradation, ranking_chart, shift_map
 from geobench.reports.comparison import require_comparable
-from geobench.reports.page import charts, render_page
+from geobench.reports.page import render_page
+from geobench.reports.paper import paper_tables
 from geobench.reports.rows import LeaderboardRow, Scoring, all_conditions, group_records, scored_alike
+from geobench.reports.standings import Ranking, best_first, ranked_table, rankings
 from geobench.reports.summary import all_tables, score_rows, task_title
+from geobench.reports.tables import Table
 from geobench.results.record import CLEAN, Record
 from geobench.results.store import PathLike, RunName, Store, optional_path
 from geobench.tasks import load_task, split_settings
 
 log = logging.getLogger(__name__)
 
-MOST_ILLUSTRATED = 8
+MOST_ILLUSTRATED = len(figures.COLOURS)
 FORMATS = (".html", ".md", ".csv", ".tex")
 
 
@@ -42,77 +51,138 @@ def report(
     runs: RunName | Iterable[RunName] = (),
     *,
     task: str | None = None,
+    metrics: str | Iterable[str] = (),
     to: PathLike | None = None,
     data: PathLike | None = None,
     out: PathLike | None = None,
     mlflow: bool = True,
     tracking_uri: str | None = None,
 ) -> list[Path]:
-    """Write a self-contained HTML page of tables and figures, and the tables as Markdown, CSV and LaTeX.
+    """Write a self-contained HTML page that ranks the runs, its tables as Markdown, CSV and LaTeX, and its figures.
 
-    `runs` are named as in `compare`; without any, each task in `out` gets a report of all its runs. With `to`, only
-    that file is written, in the format of its suffix. The page and its figures are logged to each run in MLflow.
-    `data` is needed only if the images have moved. Returns the files.
+    `runs` are named as in `compare`; without any, each task in `out` gets a report of all its runs. `metrics` are the
+    names or titles of those to show, by default the protocol's main ones. With `to`, only that file is written, in the
+    format of its suffix, and a .pdf has a page for each figure. The page and its figures are logged to each run in
+    MLflow. `data` is needed only if the images have moved. Returns the page and the tables' files.
     """
-    if to is not None and Path(to).suffix.lower() not in FORMATS:
-        raise GeobenchError(f"The output file {to} must end in {', '.join(FORMATS)}.")
+    require_output_fits(file := Path(to).expanduser() if to is not None else None, (*FORMATS, ".pdf"), ())
     store = Store(out)
     named = [runs] if isinstance(runs, str | os.PathLike | Record) else list(runs)
+    chosen = [name for text in ([metrics] if isinstance(metrics, str) else metrics) for name in split_commas(text)]
     records = [record for run in named for record in store.find_records(run, task)] or store.all_records(task)
-    if named or to is not None:
+    if named or file:
         require_comparable(records)
     alike: dict[Scoring, dict[str, Record]] = {}
     for record in records:
         alike.setdefault(scored_alike(record), {})[record.id] = record
+    subjects = {key: _Report([*own.values()], chosen, store, optional_path(data)) for key, own in alike.items()}
 
     paths = []
-    for scoring, own in alike.items():
+    for scoring, subject in subjects.items():
         others = [other for other in alike if other.task == scoring.task and other != scoring]
         name = scoring.task + f"-v{scoring.version}-{scoring.data[:8]}" * bool(others)
-        name += f"-{next(iter(own))}" * any(other.protocol != scoring.protocol for other in others)
-        rows = group_records(own.values())
-        for path in (
-            [Path(to).expanduser()] if to else [store.root / "reports" / f"{name}{suffix}" for suffix in FORMATS]
-        ):
-            if path.suffix.lower() == ".html":
-                files = _write_page(path, rows, store, optional_path(data))
-                if mlflow:
-                    tracking.log_records(list(own.values()), store, tracking_uri, files)
-            else:
-                write_text(path, _tables(rows, path.suffix.lower()))
+        name += f"-{next(iter(alike[scoring]))}" * any(other.protocol != scoring.protocol for other in others)
+        for path in [file] if file else [store.root / "reports" / f"{name}{suffix}" for suffix in FORMATS]:
+            with atomic_write(path) as stream:
+                stream.write(subject.content(path.suffix.lower()))
             paths.append(path)
+        if not file:
+            folder = store.root / "reports" / f"{name}-figures"
+            for own, content in subject.pdf_files():
+                with atomic_write(folder / own) as stream:
+                    stream.write(content)
+            log.info("The figures are also in %s, as PDF.", folder)
+        if mlflow and (not file or file.suffix.lower() == ".html"):
+            tracking.log_records([*alike[scoring].values()], store, tracking_uri, subject.artifacts())
     return paths
 
 
-def _write_page(path: Path, rows: Sequence[LeaderboardRow], store: Store, data: Path | None) -> dict[str, bytes]:
-    """Returns the page and its figures, by file name."""
-    subject = _Report(rows, store, data)
-    with figures.style():
-        drawings = [*charts(rows), *subject.drawings()]
-    write_text(path, page := render_page(rows, drawings, list(dict.fromkeys(subject.notes))))
-    return {"report.html": page.encode()} | {f"{own.name}.{own.format}": own.content for own in drawings}
+def _chosen_metrics(rows: Sequence[LeaderboardRow], names: Sequence[str]) -> dict[str, Metric]:
+    protocol, scored = rows[0].protocol, {score.metric for row in rows for score in row.records[-1].all_scores}
+    declared = {name: own for name, own in protocol.metrics.items() if name in scored}
+    known = {own.title.lower(): name for name, own in declared.items()} | {name.lower(): name for name in declared}
+    if unknown := [name for name in names if name.strip().lower() not in known]:
+        raise unknown_name(f"metric of {rows[0].first.task.name}", unknown[0], declared)
+    return {
+        key: protocol.metrics[key] for key in [known[own.strip().lower()] for own in names] or protocol.main_metrics
+    }
 
 
-def _tables(rows: Sequence[LeaderboardRow], suffix: str) -> str:
-    if suffix == ".csv":
-        return as_csv(score_rows(rows))
-    return "\n\n".join(table.markdown() if suffix == ".md" else table.latex() for table in all_tables(rows)) + "\n"
+def _few_best(rows: Sequence[LeaderboardRow]) -> list[LeaderboardRow]:
+    """Of rows that come best first. Each method has a turn before any has a second."""
+    seen: Counter[str] = Counter()
+    turns = []
+    for row in rows:
+        turns.append((bool(row.first.data.leaks), seen[row.first.method.name]))
+        seen[row.first.method.name] += 1
+    return [rows[n] for n in sorted(sorted(range(len(rows)), key=turns.__getitem__)[:MOST_ILLUSTRATED])]
 
 
 class _Report:
     """Implements `geobench.api.Report`, by going back to the runs' data and weights."""
 
-    def __init__(self, rows: Sequence[LeaderboardRow], store: Store, folder: Path | None) -> None:
-        self._rows, self._first, self._store, self._folder = rows, rows[0].first, store, folder
-        self.title = task_title(self._first)
-        self.splits: Sequence[str] = list(self._first.data.splits)
-        self.runs: Sequence[ReportedRun] = [
-            ReportedRun(r.name, r.first.id, partial(self._outcomes, r), [CLEAN, *r.conditions]) for r in rows
-        ]
-        self.illustrated: Sequence[ReportedRun] = self.runs[:MOST_ILLUSTRATED]
-        self.notes = [f"Images are shown for the first {MOST_ILLUSTRATED} of {len(rows)} methods."] * (
-            len(rows) > MOST_ILLUSTRATED
-        )
+    def __init__(self, records: Sequence[Record], metrics: Sequence[str], store: Store, folder: Path | None) -> None:
+        self._records, self._first, self._store, self._folder = records, records[0], store, folder
+        self.title = task_title(records[0])
+        self.splits: Sequence[str] = list(records[0].data.splits)
+        self._rows = best_first(group_records(records), self.splits[0])
+        self._metrics, self._has_usual_metrics = _chosen_metrics(self._rows, metrics), not metrics
+        self._drawn, self._left_out = _few_best(self._rows), list[str]()
+        self.runs: Sequence[ReportedRun] = [*map(self._reported, self._rows)]
+        self.illustrated: Sequence[ReportedRun] = [*map(self._reported, self._drawn)]
+
+    def _reported(self, row: LeaderboardRow) -> ReportedRun:
+        return ReportedRun(row.name, row.first.id, partial(self._outcomes, row), [CLEAN, *row.conditions])
+
+    @cached_property
+    def _rankings(self) -> list[list[Ranking]]:
+        """By split."""
+        return [rankings(self._rows, split, self._store) for split in self.splits]
+
+    @cached_property
+    def _ranked_tables(self) -> list[Table]:
+        return [ranked_table(groups, self._metrics) for groups in self._rankings]
+
+    @cached_property
+    def _page(self) -> str:
+        drawings, notes = self._drawings, []
+        if len(self._drawn) < len(self._rows):
+            notes.append(
+                f"Apart from the ranking, figures are limited to {len(self._drawn)} of the {len(self._rows)} runs, "
+                "the best of each method first. To choose others, name them in the command."
+            )
+        if self._left_out:
+            kinds = ", ".join(dict.fromkeys(self._left_out)).lower()
+            notes.append(f"These are left out where their files were not found: {kinds}.")
+        return render_page(self._rows, self._ranked_tables, drawings, notes)
+
+    def content(self, suffix: str) -> bytes:
+        match suffix:
+            case ".html":
+                text = self._page
+            case ".md":
+                text = "\n\n".join(table.markdown() for table in (*self._ranked_tables, *all_tables(self._rows))) + "\n"
+            case ".csv":
+                text = as_csv(score_rows(group_records(self._records)))
+            case ".tex":
+                text = paper_tables(self._rankings[0], self._metrics)
+            case _:
+                if not (drawn := [own.figure for own in self._drawings if own.figure]):
+                    raise GeobenchError("These runs have no figures, so there is nothing to write to a PDF.")
+                return figures.as_pdf(drawn)
+        return text.encode()
+
+    def pdf_files(self) -> Iterator[tuple[str, bytes]]:
+        return ((f"{safe_name(own.name)}.pdf", figures.as_pdf([own.figure])) for own in self._drawings if own.figure)
+
+    def artifacts(self) -> dict[str, bytes]:
+        """By their paths in MLflow. Only a report of all runs takes the place of the last such report."""
+        first, ids = self._first, sorted(record.id for record in self._records)
+        alike = (own for own in self._store.records(first.task.name) if scored_alike(own) == scored_alike(first))
+        is_full = self._has_usual_metrics and {own.id for own in alike} <= {*ids}
+        folder = "report" if is_full else f"report-of-{len(self._rows)}-{digest(ids, [*self._metrics])[:6]}"
+        files = {f"{safe_name(own.name)}.{own.format}": own.content for own in self._drawings}
+        return {f"{folder}/{name}": own for name, own in ({"report.html": self._page.encode()} | files).items()}
 
     def _outcomes(self, row: LeaderboardRow, split: str, condition: str = CLEAN) -> list[Outcomes]:
         records = sorted(row.by_seed(split, condition).values(), key=lambda record: record.seed != row.first.seed)
@@ -137,6 +207,9 @@ class _Report:
     def split(self, name: str) -> Split:
         return self._data.splits[name].split
 
+    def map(self, split: str) -> Any:
+        return self._data.index.map(self.split(split).map).geo
+
     def training_samples(self) -> Sequence[Sample]:
         return self._data.train.samples
 
@@ -144,8 +217,8 @@ class _Report:
         return ImageList(self._data.index.images(samples))
 
     def methods(self) -> Iterator[tuple[ReportedRun, Method]]:
-        for run, row in zip(self.illustrated, self._rows, strict=False):
-            with self._optional(f"Figures that need the weights of {run.name}"):
+        for run, row in zip(self.illustrated, self._drawn, strict=True):
+            with self._optional("Figures that need a run's weights"):
                 recipe, checkpoint = reload_run(row.first, self._store, choose_runtime("cpu"))
                 yield run, FittedModel(recipe, checkpoint.weights, self._data.index).method
 
@@ -155,15 +228,22 @@ class _Report:
             yield
         except GeobenchError as error:
             log.warning("%s are left out: %s", kind, error)
-            self.notes.append(f"{kind} are left out, since the files that they need were not found.")
+            self._left_out.append(kind)
 
-    def drawings(self) -> Iterator[Drawing]:
-        with self._optional("Images"):
-            yield from self._previews()
-        with self._optional("The protocol's own figures"):
-            for kind, draw in self._protocol.figures.items():
-                with self._optional(kind):
-                    yield from (resolve_name(draw) if isinstance(draw, str) else draw)(self)
+    @cached_property
+    def _drawings(self) -> list[Drawing]:
+        drawings: list[Drawing] = []
+        with figures.style():
+            for split, groups in zip(self.splits, self._rankings, strict=True):
+                drawings += ranking_chart(groups)
+                drawings += (*degradation(self._drawn, split, self._metrics), *shift_map(self._drawn, split))
+            with self._optional("Images under each condition"):
+                drawings += self._previews()
+            with self._optional("The protocol's own figures"):
+                for kind, draw in self._protocol.figures.items():
+                    with self._optional(kind):
+                        drawings += (resolve_name(draw) if isinstance(draw, str) else draw)(self)
+        return drawings
 
     def _previews(self) -> Iterator[Drawing]:
         """One query, clean and under each condition."""

@@ -104,7 +104,10 @@ def ui(*, out: PathLike | None = None, port: int = 5000, tracking_uri: str | Non
         raise GeobenchError(f"There is no MLflow store in {store.root}. Run something first, or pass --out.")
     _require_free(port)
     tracking.log_records([], store, tracking_uri)  # which mends a store that has moved or is damaged
-    log.info("Serving the MLflow UI at http://%s:%d (Ctrl-C stops it).", _LOOPBACK, port)
+    page = tracking.latest_runs_page(store, uri)
+    log.info(
+        "Serving the MLflow UI; Ctrl-C stops it. The latest task's runs are at http://%s:%d%s", _LOOPBACK, port, page
+    )
     serve = [sys.executable, "-m", "mlflow", "server", "--host", _LOOPBACK, "--port", str(port), "--workers", "1"]
     # In the environment, a password in the URI stays out of the process list. The job runner is of no use here.
     settings = {"MLFLOW_BACKEND_STORE_URI": uri, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}

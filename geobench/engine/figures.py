@@ -4,14 +4,19 @@ import io
 import math
 import textwrap
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Literal
 
 import matplotlib
+import numpy as np
+from matplotlib.backends.backend_pdf import PdfPages
 from matplotlib.figure import Figure
+from scipy.optimize import isotonic_regression
 
 from geobench.api import Drawing, Pixels
+from geobench.api.maps import Points
+from geobench.engine.geodesy import similarity
 
 _STYLE = {
     "text.parse_math": False,  # a name with $ in it stays text
@@ -21,7 +26,13 @@ _STYLE = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     "grid.alpha": 0.3,
+    "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
 }
+COLUMN, PAGE = 3.4, 7.0
+"""The widths of a two-column paper, in inches."""
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#b88600", "#333333")
+"""Okabe and Ito's, which colour-blind readers can tell apart, with a darker yellow."""
+_LABEL_POINTS, _DPI, _MAP_PIXELS = 8, 130, 1200
 _MARKERS = "os^Dv<>PX"
 
 
@@ -45,7 +56,24 @@ def panels(count: int, columns: int, width: float, height: float, **shared: Any)
 
 def line_style(index: int) -> dict[str, Any]:
     """The same for a method in every figure."""
-    return {"color": f"C{index % 10}", "marker": _MARKERS[index % len(_MARKERS)], "markersize": 4}
+    return {"color": COLOURS[index % len(COLOURS)], "marker": _MARKERS[index % len(_MARKERS)], "markersize": 4}
+
+
+def label_curves(panel: Any, curves: Mapping[str, Any], side: Literal["left", "right"] = "right") -> None:
+    """Each name beside its curve's end, and moved apart from the others. Call it once the limits are final."""
+    end, (bottom, top) = 0 if side == "left" else -1, panel.get_ylim()
+    here = sorted(curves, key=lambda name: curves[name].get_ydata()[end])
+    names = [wrapped(name, 26) for name in here]
+    panel_points = 72 * (0.8 * panel.figure.get_figheight() / panel.get_gridspec().nrows - 0.3)
+    sizes = np.array([name.count("\n") + 1.15 for name in names]) * 1.1 * _LABEL_POINTS / panel_points
+    stacked = sizes.cumsum() - sizes / 2
+    wanted = np.array([(curves[name].get_ydata()[end] - bottom) / (top - bottom) for name in here])
+    # The nearest places at which none overlaps are the monotone fit of what stacking them leaves.
+    heights = stacked + isotonic_regression(wanted - stacked).x.clip(0, max(0, 1 - sizes.sum())) if here else ()
+    for name, text, height in zip(here, names, heights, strict=True):
+        place = {"x": -0.03, "ha": "right"} if side == "left" else {"x": 1.03, "ha": "left"}
+        colour = curves[name].get_color()
+        panel.text(y=height, s=text, va="center", color=colour, size=_LABEL_POINTS, transform=panel.transAxes, **place)
 
 
 def legend(figure: Figure, names: Sequence[str]) -> None:
@@ -62,8 +90,18 @@ def finish(figure: Figure, name: str, title: str, caption: str, format: str = "p
     """`title` is drawn on the figure, so that it says what data it shows wherever it is copied."""
     figure.suptitle(wrapped(title, int(figure.get_figwidth() * 12)))
     file = io.BytesIO()
-    figure.savefig(file, format=format, dpi=110)
-    return Drawing(name, caption, file.getvalue(), format)
+    figure.savefig(file, format=format, dpi=_DPI)
+    figure.set_layout_engine("none")  # its PDF need not be laid out again
+    return Drawing(name, caption, file.getvalue(), format, figure)
+
+
+def as_pdf(figures: Iterable[Figure]) -> bytes:
+    """A page for each."""
+    with style(), io.BytesIO() as file:
+        with PdfPages(file, metadata={"CreationDate": None}) as pages:
+            for figure in figures:
+                pages.savefig(figure, dpi=_DPI)
+        return file.getvalue()
 
 
 def show(panel: Any, pixels: Pixels | None, title: str = "", colour: str | None = None) -> None:
@@ -73,3 +111,14 @@ def show(panel: Any, pixels: Pixels | None, title: str = "", colour: str | None 
     if pixels is not None:
         panel.imshow(pixels)
         panel.set_title("\n".join(wrapped(line, 26) for line in title.split("\n")), fontsize=7, color=colour or "black")
+
+
+def show_map(panel: Any, sheet: Any, points: Points, margin: float) -> None:
+    """As much of a map's sheet as holds the points and `margin` around them, with axes in metres."""
+    first = np.minimum(np.maximum(points.min(axis=0) - margin, 0), points.min(axis=0))
+    last = np.maximum(np.minimum(points.max(axis=0) + margin, sheet.size), points.max(axis=0))
+    step = (last - first).max() / _MAP_PIXELS
+    width, height = np.ceil((last - first) / step).astype(int).tolist()
+    pixels, valid = sheet.view(similarity(step, shift=first), (height, width))
+    panel.imshow(np.where(valid[..., None], pixels, 255), extent=(first[0], last[0], last[1], first[1]))
+    panel.set(xlabel="metres east", ylabel="metres south")

@@ -131,6 +131,11 @@ def write_text(path: Path, text: str) -> Path:
     return path
 
 
+def safe_name(text: str) -> str:
+    """For a file, from a text such as a split's name."""
+    return re.sub(r"[^\w.-]+", "_", text)
+
+
 def require_output_fits(file: Path | None, formats: Sequence[str], inputs: Iterable[Path]) -> None:
     """Of a command's `--to`, before any work is done."""
     if file and file.suffix.lower() not in formats:

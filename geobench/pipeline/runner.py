@@ -20,6 +20,7 @@ from geobench.pipeline.conditions import Condition, complete_suites
 from geobench.pipeline.model import FeatureCache, FittedModel, Stopwatch, model_key
 from geobench.pipeline.plan import UNKNOWN_TRAINING, Plan
 from geobench.pipeline.repeats import FINISHED_BEFORE
+from geobench.pipeline.settings import Recipe
 from geobench.results.cache import clear_stage, load_cached, save_arrays
 from geobench.results.checkpoints import Checkpoint, CheckpointMetadata
 from geobench.results.record import CLEAN, DataInfo, Record, StartedRun, TaskInfo, Throughput, TrainingInfo, WeightsInfo
@@ -160,7 +161,9 @@ def _make_record(plan: Plan, results: RunResults, summary: Summary, stopwatch: S
         created=datetime.now(UTC),
         method=recipe.info(plan.method, imported is not None),
         task=TaskInfo(
-            **task.model_dump(include=set(TaskInfo.model_fields), exclude_none=True), validation=plan.validation
+            **task.model_dump(include=set(TaskInfo.model_fields) - {"rank_within"}, exclude_none=True),
+            rank_within=_ranked_within(task, recipe),
+            validation=plan.validation,
         ),
         protocol=plan.protocol_info,
         data=_data_info(plan, results, None if transfer_from else training),
@@ -189,6 +192,12 @@ def _make_record(plan: Plan, results: RunResults, summary: Summary, stopwatch: S
         outcomes=f"{plan.run_id}.npz",
         suspects=f"{plan.run_id}.suspects.csv" if results.suspects else None,
     )
+
+
+def _ranked_within(task: Task, recipe: Recipe) -> tuple[str, ...]:
+    """A run that left the budget is ranked among those that left it alike."""
+    limited = ((recipe.method_type.budget_settings or {}).get(key, key) for key in task.budget.settings)
+    return task.rank_within and tuple(dict.fromkeys([*task.rank_within, *(k for k in limited if k in recipe.changed)]))
 
 
 def _transfer_from(metadata: CheckpointMetadata, task: Task) -> str | None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from geobench.api import GeobenchError, Metric, Outcomes, Protocol, Replicate
 from geobench.reports.rows import LeaderboardRow, scored_alike
-from geobench.reports.significance import LEVEL, Seeds, corrected, gap_between
+from geobench.reports.significance import LEVEL, Seeds, corrected, gap_between, p_in_words
 from geobench.reports.summary import task_title
 from geobench.reports.tables import Table
 from geobench.results.record import CLEAN, Record
@@ -126,14 +126,13 @@ def _corrected(lines: Sequence[Difference], headline: tuple[str, str, str], show
 
 
 def _verdict(a: LeaderboardRow, b: LeaderboardRow, line: Difference | None) -> str:
-    metric = a.protocol.metrics[a.protocol.ranking]
+    metric = a.ranking_metric
     if line is None:
         return f"There is no verdict, since a run has no {metric.title}."
-    unit = " points" if metric.unit == "%" else f" {metric.unit}".rstrip()
     names = ["A", "B"] if a.name == b.name else [a.name, b.name]
     leader, other = names if (line.difference >= 0) == metric.higher_is_better else names[::-1]
-    size = f"{abs(line.difference):.3g}{unit} in {line.split} {metric.title}"
-    p = "p < 0.001" if line.p_value < 0.001 else f"p = {line.p_value:.3f}"
+    size = f"{metric.difference(abs(line.difference))} in {line.split} {metric.title}"
+    p = p_in_words(line.p_value)
     seeds = [len(row.by_seed(line.split)) for row in (a, b)]
     if max(seeds) == 1 and (a.first.training or b.first.training):
         outcome = (

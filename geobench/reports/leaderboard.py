@@ -1,7 +1,5 @@
 """A Markdown leaderboard for each task. Runs rank together only on the same task version and the same test data."""
 
-import logging
-import math
 import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,22 +7,25 @@ from pathlib import Path
 from pkgutil import resolve_name
 from urllib.parse import quote
 
-import numpy as np
-
-from geobench.api import GeobenchError, Metric, Protocol
+from geobench.api import Metric, Protocol
 from geobench.api.config import read_toml
 from geobench.engine.files import write_text
 from geobench.registry import installed
 from geobench.reports.baselines import MARK, baselines_for
 from geobench.reports.rows import LeaderboardRow, all_conditions, group_records, scored_alike
-from geobench.reports.significance import LEVEL, Seeds, corrected, gap_between
-from geobench.reports.summary import condition_only_tables, condition_title, footnote, metrics_of
+from geobench.reports.standings import Ranking, Standing, grouped_lines, rankings, rows_of
+from geobench.reports.summary import (
+    condition_only_tables,
+    condition_title,
+    footnote,
+    meanings,
+    metrics_of,
+    task_description,
+)
 from geobench.reports.tables import Markdown, Table, escape_markdown
 from geobench.results.record import CLEAN, Record
 from geobench.results.store import Store
 from geobench.tasks import load_task
-
-log = logging.getLogger(__name__)
 
 _LEGEND = (
     "Measured scores, in percent unless the heading gives a unit, and ranked by the first. In brackets is its 95% "
@@ -35,7 +36,6 @@ _LEGEND = (
     "Retained is the mean of that score under a suite of perturbations, as a "
     "share of the clean one. Code is a built-in's version, or the digest of code that was not released."
 )
-_BUDGET = "Methods run under the task's small budget, not their full recipes; each record lists the departures."
 _QUOTED = "geobench did not measure these. Arithmetic says whether the official scorer can give each pair of figures."
 
 
@@ -66,17 +66,17 @@ def render_leaderboard(
                 scored_alike(record).protocol,
             )
             boards[(*order, *kind), split].append(record)
-    sections = [f"# {escape_markdown(task)}", escape_markdown(_description(task))]
+    sections = [f"# {escape_markdown(task)}", escape_markdown(task_description(task))]
     if records:
         sections.append(_LEGEND)
         protocols, metrics = {scored_alike(record).protocol for record in records}, dict[str, Metric]()
         for (_, split), own in sorted(boards.items()):
-            ranked = _ranked(own, split)
+            ranked = rows_of(groups := rankings(group_records(own), split, store))
             metrics |= metrics_of(ranked)
-            sections.append(_board(split, ranked, store, records_link, len(protocols) > 1).markdown())
+            sections.append(_board(groups, records_link, len(protocols) > 1).markdown())
             sections += (table.markdown("###") for table in _by_condition(split, ranked))
             sections += (table.markdown("###") for table in condition_only_tables(ranked, [split]))
-        sections.append(escape_markdown(footnote(metrics)))
+        sections.append(escape_markdown(f"{meanings(metrics)} {footnote(metrics)}"))
     else:
         sections.append("Nothing has been measured on these data yet.")
         how_to_add = how_to_add or f"To add a row: `geobench run --method METHOD --task {task} --data FOLDER`"
@@ -102,41 +102,24 @@ def _quoted_tables(task: str) -> list[Table]:
     )
 
 
-def _description(task: str) -> str:
-    try:
-        found = load_task(task)
-    except GeobenchError:  # a task that was run from its file or class is not known here
-        return ""
-    return f"{found.summary.rstrip('.')}. {found.note} {_BUDGET * bool(found.budget.settings)}"
-
-
-def _ranked(records: list[Record], split: str) -> list[LeaderboardRow]:
-    return sorted(group_records(records), key=lambda row: (_badness(row, split), row.name))
-
-
-def _badness(row: LeaderboardRow, split: str) -> float:
-    """A row whose ranking score is withheld comes last."""
-    estimate, metric = row.estimate(row.protocol.ranking, split), row.protocol.metrics[row.protocol.ranking]
-    return math.inf if estimate is None else -estimate.value if metric.higher_is_better else estimate.value
-
-
-def _board(split: str, rows: list[LeaderboardRow], store: Store, records_link: str, names_protocol: bool) -> Table:
+def _board(groups: Sequence[Ranking], records_link: str, names_protocol: bool) -> Table:
+    split, rows = groups[0].split, rows_of(groups)
     first, metrics, ranking = rows[0].first, metrics_of(rows), rows[0].protocol.ranking
     suites = sorted({suite for row in rows for suite in row.suites if row.estimate(ranking, split, suite)})
     settings = list(dict.fromkeys(key for row in rows for key in row.first.method.board_settings))
-    lines = []
-    for row, rank in zip(rows, _ranks(split, rows, store), strict=True):
+
+    def line(standing: Standing) -> list[str]:
+        row = standing.row
         headline, *others = (row.estimate(metric, split) for metric in metrics)
         retained = (row.estimate(ranking, split, suite) for suite in suites)
-        lines.append(
-            [
-                *(rank, row.name, headline.with_interval() if headline else "withheld"),
-                *(str(estimate or "") for estimate in others),
-                *(f"{share.value:.1f}" if share else "" for share in retained),
-                *(str(row.first.method.config.get(key, "")) for key in settings),
-                *_facts(row, records_link),
-            ]
-        )
+        return [
+            *(standing.place, row.name, headline.with_interval() if headline else "withheld"),
+            *(str(estimate or "") for estimate in others),
+            *(f"{share.value:.1f}" if share else "" for share in retained),
+            *(str(row.first.method.config.get(key, "")) for key in settings),
+            *_facts(row, records_link),
+        ]
+
     headers = [
         *("Rank", "Method", *(metric.heading for metric in metrics.values())),
         *(f"Retained: {suite}" for suite in suites),
@@ -149,25 +132,13 @@ def _board(split: str, rows: list[LeaderboardRow], store: Store, records_link: s
         first.transfer_from and "trained on other data",
         first.data.leaks and "not ranked, since training may have seen the test data",
     ]
-    return Table(", ".join(map(str, filter(None, title))), headers, lines, _note(split, rows))
-
-
-def _ranks(split: str, rows: list[LeaderboardRow], store: Store) -> Iterator[str]:
-    """With ≈ where a paired test cannot tell the row from the leader."""
-    ranked = {
-        n: badness
-        for n, row in enumerate(rows)
-        if not row.first.data.leaks and (badness := _badness(row, split)) < math.inf
-    }
-    seeds, places = {n: _seeds(rows[n], split, store) for n in ranked}, rows[0].first.data.splits[split].places
-    leader = seeds.pop(0, None)
-    tests = {n: gap_between(leader, own, places).p_value for n, own in seeds.items() if leader and own}
-    tied, rank_of_score = (
-        {n for n, p in zip(tests, corrected([*tests.values()]), strict=True) if p >= LEVEL},
-        dict[float, int](),
+    return Table(
+        ", ".join(map(str, filter(None, title))),
+        headers,
+        grouped_lines(groups, line),
+        _note(split, rows),
+        [group.verdict() for group in groups],
     )
-    for n in range(len(rows)):
-        yield f"{rank_of_score.setdefault(round(ranked[n], 9), n + 1)}{' ≈' * (n in tied)}" if n in ranked else ""
 
 
 def _by_condition(split: str, rows: list[LeaderboardRow]) -> Iterator[Table]:
@@ -178,15 +149,6 @@ def _by_condition(split: str, rows: list[LeaderboardRow]) -> Iterator[Table]:
             [row.name, *(str(row.estimate(metric, split, name) or "") for name in (CLEAN, *tested))] for row in rows
         ]
         yield Table(f"{rows[0].protocol.metrics[metric].heading} under each condition", headers, lines)
-
-
-def _seeds(row: LeaderboardRow, split: str, store: Store) -> Seeds | None:
-    try:
-        seeds = [store.outcomes(r, split, only="replicates")["replicates"] for r in row.by_seed(split).values()]
-    except GeobenchError as error:
-        log.warning("%s Its row is not tested against the leader.", error)
-        return None
-    return Seeds(np.array(seeds, float), bool(row.first.training))
 
 
 def _facts(row: LeaderboardRow, records_link: str) -> list[str]:

@@ -9,13 +9,12 @@ import numpy as np
 from tabulate import tabulate
 
 from geobench.engine.files import as_csv, atomic_write, write_text
-from geobench.engine.geodesy import similarity
 
 if TYPE_CHECKING:
     from geobench.engine.maps import GeoMap
 
 FORMATS = (".png", ".jpg", ".jpeg", ".csv", ".geojson")
-_MOST_SHEETS, _MOST_LABELS, _PIXELS = 12, 60, 1200
+_MOST_SHEETS, _MOST_LABELS = 12, 60
 
 
 class LocatedPhoto(NamedTuple):
@@ -84,15 +83,12 @@ def _draw(located: Sequence[LocatedPhoto], geo: "GeoMap", file: Path, title: str
 
 def _draw_sheet(panel: Any, sheet: Any, photos: Sequence[LocatedPhoto]) -> None:
     """As much of it as shows the photos in their surroundings. A footprint's top edge is drawn thick."""
+    from geobench.engine.figures import show_map
+
     outlines = [sheet.to_metres([(own.latitude, own.longitude), *own.footprint]) for own in photos]
     points = np.concatenate(outlines) if outlines else np.array([(0, 0), sheet.size])
     margin = max(np.ptp(points, axis=0).max() * 0.1, 3 * np.ptp(outlines[0], axis=0).max() if outlines else 0, 50)
-    first = np.minimum(np.maximum(points.min(axis=0) - margin, 0), points.min(axis=0))
-    last = np.maximum(np.minimum(points.max(axis=0) + margin, sheet.size), points.max(axis=0))
-    step = (last - first).max() / _PIXELS
-    width, height = np.ceil((last - first) / step).astype(int).tolist()
-    pixels, valid = sheet.view(similarity(step, shift=first), (height, width))
-    panel.imshow(np.where(valid[..., None], pixels, 255), extent=(first[0], last[0], last[1], first[1]))
+    show_map(panel, sheet, points, margin)
     for number, (own, (centre, *corners)) in enumerate(zip(photos, outlines, strict=True)):
         colour = f"C{number % 10}"
         if corners:
@@ -104,4 +100,3 @@ def _draw_sheet(panel: Any, sheet: Any, photos: Sequence[LocatedPhoto]) -> None:
             text = Path(own.photo).stem[:30] + ("" if own.error_metres is None else f", {own.error_metres:.1f} m")
             box = {"facecolor": "white", "alpha": 0.75, "linewidth": 0, "pad": 1}
             panel.annotate(text, centre, (5, 5), textcoords="offset points", fontsize=7, bbox=box)
-    panel.set(xlabel="metres east", ylabel="metres south")

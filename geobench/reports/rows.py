@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from geobench.api import GeobenchError
+from geobench.api import GeobenchError, Metric
 from geobench.identity import digest
 from geobench.results.record import CLEAN, ConditionInfo, ProtocolInfo, Record, Score
 from geobench.results.store import RunName, Store
@@ -46,6 +46,10 @@ class LeaderboardRow:
     @property
     def protocol(self) -> ProtocolInfo:
         return self.records[-1].protocol
+
+    @property
+    def ranking_metric(self) -> Metric:
+        return self.protocol.metrics[self.protocol.ranking]
 
     @cached_property
     def conditions(self) -> dict[str, ConditionInfo]:

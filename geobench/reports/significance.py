@@ -64,6 +64,10 @@ def _seed_variance(*sides: Seeds) -> tuple[float, int]:
     return float(sum(pooled / len(scores) for scores in varying)), freedom
 
 
+def p_in_words(p: float) -> str:
+    return "p < 0.001" if p < 0.001 else f"p = {p:.3f}"
+
+
 def corrected(p_values: Sequence[float], weights: Sequence[float] | None = None) -> list[float]:
     """Holm's method: where nothing differs, the chance that any comes out below a level is at most that level."""
     p, shares = np.array(p_values, float), np.ones(len(p_values)) if weights is None else np.array(weights, float)

@@ -5,12 +5,14 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import product
 from typing import Any
 
-from geobench.api import Metric
+from geobench.api import GeobenchError, Metric
 from geobench.reports.rows import LeaderboardRow, all_conditions
 from geobench.reports.tables import Table
 from geobench.results.record import CLEAN, ConditionInfo, ProtocolInfo, Record, Score
+from geobench.tasks import load_task
 
 _LEGEND = "In percent unless the heading gives a unit, with the 95% interval and, after ±, the deviation over seeds."
+_BUDGET = "Methods run under the task's small budget, not their full recipes; each record lists the departures."
 
 
 def shown_metrics(protocol: ProtocolInfo, scores: Iterable[Score]) -> dict[str, Metric]:
@@ -31,6 +33,11 @@ def metrics_of(rows: Sequence[LeaderboardRow]) -> dict[str, Metric]:
 
 def footnote(metrics: Mapping[str, Metric]) -> str:
     return " ".join(dict.fromkeys(metric.note for metric in metrics.values() if metric.note))
+
+
+def meanings(metrics: Mapping[str, Metric]) -> str:
+    sentences = (f"{own.title} is {own.meaning}." for own in metrics.values() if own.meaning)
+    return " ".join(sentences)
 
 
 def condition_title(name: str, info: ConditionInfo | None) -> str:
@@ -56,6 +63,14 @@ def score_table(protocol: ProtocolInfo, scores: Sequence[Score]) -> Table:
 
 def task_title(record: Record) -> str:
     return f"{record.task.name} v{record.task.version}, {record.data.status}"
+
+
+def task_description(task: str) -> str:
+    try:
+        found = load_task(task)
+    except GeobenchError:  # a task that was run from its file or class is not known here
+        return ""
+    return " ".join(filter(None, [f"{found.summary.rstrip('.')}.", found.note, _BUDGET * bool(found.budget.settings)]))
 
 
 def run_summary(record: Record) -> str:
@@ -153,20 +168,14 @@ def label_tables(rows: Sequence[LeaderboardRow]) -> Iterator[Table]:
     first = rows[0].first
     labels = dict.fromkeys(score.label for score in first.label_scores)
     for split, (metric, declared) in product(first.data.splits if labels else (), first.protocol.label_metrics.items()):
-        lines = [[label, *(_label_cell(row, metric, split, label) for row in rows)] for label in labels]
+        lines = [[label, *(str(row.estimate(metric, split, label=label) or "") for row in rows)] for label in labels]
         headers = ["Label", *(row.name for row in rows)]
         yield Table(
             f"{declared.heading} by label ({task_title(first)})",
             headers,
             lines,
-            "After ±, the standard error over seeds.",
+            "After ±, the standard deviation over seeds.",
         )
-
-
-def _label_cell(row: LeaderboardRow, metric: str, split: str, label: str) -> str:
-    if (estimate := row.estimate(metric, split, label=label)) is None:
-        return ""
-    return str(estimate._replace(spread=estimate.spread and estimate.spread / len(row.by_seed(split)) ** 0.5))
 
 
 def score_rows(rows: Sequence[LeaderboardRow]) -> Iterator[list[Any]]:

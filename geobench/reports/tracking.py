@@ -20,6 +20,8 @@ from geobench.engine.files import atomic_write, unwatched
 from geobench.engine.progress import activity
 from geobench.identity import digest
 from geobench.reports.mlflow_store import ARTIFACTS, finished_runs, follow_move, local_path, set_aside_if_damaged
+from geobench.reports.summary import shown_metrics, task_description
+from geobench.reports.tables import escape_markdown
 from geobench.results.record import CLEAN, Record, StartedRun
 from geobench.results.store import Store
 
@@ -33,6 +35,7 @@ ENVIRONMENT_DEFAULTS = {
 }
 SECONDS_BETWEEN_UPDATES = 2.0
 _BY_LABEL = "by_label"
+_DESCRIPTION, _DESCRIBED, _LONGEST_TAG = "mlflow.note.content", "mlflow.geobench.description_digest", 5000
 _OF_THE_RUN = ("method", "preset", "seed", "precision")  # a setting of such a name gives way to the run's own
 _DATABASE_SCHEMES = ("sqlite", "postgresql", "mysql", "mssql")
 
@@ -185,9 +188,8 @@ def _log_records(records: Sequence[Record], store: Store, uri: str, files: Mappi
         if not records:
             return
     client = _connect(store, uri, lost)
-    report = {f"report/{_safe(name).replace('/', '_')}": content for name, content in files.items()}
     for record in records:
-        _put_artifacts(client, _logged_run(client, record, store, uri), report)
+        _put_artifacts(client, _logged_run(client, record, store, uri), files)
 
 
 def _put_artifacts(client: Any, run: Any, files: Mapping[str, bytes]) -> None:
@@ -242,6 +244,7 @@ def _create_embedded_store(store: Store) -> None:
 
 def _logged_run(client: Any, record: Record, store: Store, uri: str) -> Any:
     experiment = _experiment(client, record.task.name, store, uri)
+    _describe(client, experiment, record)
     earlier = client.search_runs([experiment], f"tags.record = '{record.id}'")
     ended, copy = _end_time(record), {f"{record.id}.json": record.model_dump_json(indent=2).encode()}
     if current := [run for run in earlier if run.info.status == "FINISHED" and run.info.end_time >= ended]:
@@ -280,6 +283,42 @@ def _experiment(client: Any, name: str, store: Store, uri: str) -> str:
     return client.create_experiment(name, artifacts, {"mlflow.experimentKind": "custom_model_development"})
 
 
+def _describe(client: Any, experiment: str, record: Record) -> None:
+    """Unless a user has written a description of their own."""
+    protocol, split = record.protocol, next(iter(record.data.splits))
+    ranking, metrics = protocol.metrics[protocol.ranking], shown_metrics(protocol, record.all_scores)
+    paragraphs = [
+        task_description(record.task.name),
+        f"Runs are ranked by {ranking.title} of {split}, where {'higher' if ranking.higher_is_better else 'lower'} is "
+        f"better. It is logged first, as {_keyed([_ranking_point(record, 0)])[0][0]}. Every score is logged as "
+        f"SPLIT/METRIC, for the splits {', '.join(record.data.splits)}. Runs compare only if their tags task_version "
+        "and data_fingerprint are the same.",
+    ]
+    listed = (f"{name}: {own.axis}{f', {own.meaning}' * bool(own.meaning)}" for name, own in metrics.items())
+    text = "\n\n".join(
+        [*map(escape_markdown, filter(None, paragraphs)), "\n".join(f"- {escape_markdown(own)}" for own in listed)]
+    )
+    tags = client.get_experiment(experiment).tags
+    if (now := tags.get(_DESCRIPTION)) != text[:_LONGEST_TAG] and (now is None or digest(now) == tags.get(_DESCRIBED)):
+        client.set_experiment_tag(experiment, _DESCRIPTION, text[:_LONGEST_TAG])
+        client.set_experiment_tag(experiment, _DESCRIBED, digest(text[:_LONGEST_TAG]))
+
+
+def latest_runs_page(store: Store, uri: str) -> str:
+    """The path in MLflow's UI of the runs of the task that was run last. Its front page is for language models."""
+    with store.lock("mlflow"), _mlflow_environment():
+        client = _client(uri)
+        experiments = [own.experiment_id for own in client.search_experiments()]
+        ours = "tags.`mlflow.source.name` = 'geobench'"
+        runs = client.search_runs(experiments, ours, max_results=1, order_by=["start_time DESC"]) if experiments else []
+    return f"/#/experiments{f'/{runs[0].info.experiment_id}/runs' if runs else ''}?workflowType=machine_learning"
+
+
+def _ranking_point(record: Record, value: float) -> Point:
+    """MLflow lists metrics in the order of their names, so this one's begins with a digit."""
+    return f"0_ranking/{next(iter(record.data.splits))}/{record.protocol.ranking}", 0, value
+
+
 def _run_name(record: Record) -> str:
     marked = record.data.synthetic or record.data.composed or record.data.official is False
     return f"{record.name[:180]} seed={record.seed}" + (f" ({record.data.status})" if marked else "")
@@ -308,6 +347,8 @@ def _tags(record: Record) -> dict[str, str]:
 def _metrics(record: Record) -> Iterator[Point]:
     main = record.protocol.main_metrics
     clean = {(score.split, score.metric): score.value for score in record.all_scores if score.condition == CLEAN}
+    if (headline := clean.get((next(iter(record.data.splits)), record.protocol.ranking))) is not None:
+        yield _ranking_point(record, headline)
     series: dict[tuple[str, int], float] = {}
     for score in record.all_scores:
         if score.condition == CLEAN:

@@ -33,6 +33,7 @@ class Rotation(Perturbation):
     """Turns the picture and keeps its frame."""
 
     config: RotationConfig
+    severity_axis = "turn, degrees"
     views = CAMERA_VIEWS
     roles = ("query",)
     stage = "native"
@@ -52,6 +53,7 @@ class Scale(Perturbation):
     """Zooms in or out and keeps the frame. Its severity is the change in percent."""
 
     config: ScaleConfig
+    severity_axis = "change of scale, %"
     views = CAMERA_VIEWS
     roles = ("query",)
     stage = "native"

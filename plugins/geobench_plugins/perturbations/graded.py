@@ -24,6 +24,7 @@ class Graded(Perturbation):
     views = CAMERA_VIEWS
     roles: ClassVar[tuple[Role, ...]] = ("query",)
     stage = "native"
+    severity_axis = "level, from 0 to 5"
 
     @property
     def severity(self) -> int:

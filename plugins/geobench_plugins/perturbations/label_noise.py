@@ -15,6 +15,7 @@ class RateConfig(Config):
 
 class RatedNoise(LabelNoise):
     config: RateConfig
+    severity_axis = "noise rate in training, %"
 
     @property
     def severity(self) -> float:

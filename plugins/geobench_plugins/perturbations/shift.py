@@ -25,6 +25,7 @@ class Shift(Perturbation):
     views = CAMERA_VIEWS
     roles = ("query",)
     stage = "resized"
+    severity_axis = "shift, pixels of 512"
 
     @property
     def severity(self) -> int:

@@ -16,6 +16,7 @@ class WrongHeight(PriorError):
 
     config: WrongHeightConfig
     changes = ("height",)
+    severity_axis = "error in the height, %"
 
     @property
     def severity(self) -> float:
@@ -35,6 +36,7 @@ class WrongYaw(PriorError):
 
     config: WrongYawConfig
     changes = ("heading",)
+    severity_axis = "error in the heading, degrees"
 
     @property
     def severity(self) -> float:

@@ -2,35 +2,130 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import product
+from typing import Any
 
 import numpy as np
+from matplotlib.collections import LineCollection
+from matplotlib.colors import LogNorm
 from matplotlib.patches import Rectangle
+from numpy.typing import NDArray
 
 from geobench.api import Classifier, Drawing, GeobenchError, Outcomes, Report
-from geobench.engine.figures import finish, legend, line_style, panels, show, wrapped
+from geobench.api.dataset import Indices
+from geobench.engine.figures import (
+    COLUMN,
+    PAGE,
+    finish,
+    label_curves,
+    legend,
+    line_style,
+    panels,
+    show,
+    show_map,
+    wrapped,
+)
 
 _SIZE = 256
 _FAILURES, _SUCCESSES, _RESULTS, _PLACES = 5, 2, 5, 3
 _MOST_LABELS, _CHAINS_DRAWN = 60, 4
+_FARTHEST_METRES, _MOST_SHEETS, _PLACED = 1000, 6, ("metres", "position", "found")
 _HIT, _MISS = "#0a8f3c", "#d62728"
 
 
 def match_curves(report: Report) -> Iterator[Drawing]:
-    figure, axes = panels(len(report.splits), 2, 4.6, 3.2, sharey=True)
-    for panel, split in zip(axes, report.splits, strict=True):
-        for index, run in enumerate(report.runs):
+    for split in report.splits:
+        figure, (panel,) = panels(1, 1, 1.5 * COLUMN, 2.6)
+        curves = {}
+        for index, run in enumerate(report.illustrated):
             seeds = run.outcomes(split)
             depths = np.unique(np.geomspace(1, int(seeds[0]["gallery_size"]), 80).round())
             ranks = np.concatenate([outcomes["rank"] for outcomes in seeds])
             recalls = 100 * np.searchsorted(np.sort(ranks[ranks > 0]), depths, "right") / len(ranks)
-            panel.plot(depths, recalls, markevery=0.15, **line_style(index))
-        panel.set(title=split, xscale="log", xlabel="K", ylabel="Recall@K")
-        panel.xaxis.set_major_formatter("{x:,.0f}")
-        panel.xaxis.set_minor_formatter("")
-        panel.label_outer()
-        panel.grid()
-    legend(figure, [run.name for run in report.runs])
-    yield finish(figure, "cmc", report.title, "Cumulative match curves on clean images.")
+            (curves[run.name],) = panel.plot(depths, recalls, markevery=0.15, **line_style(index))
+        _log_axis(panel, "K, the number of results that count")
+        panel.set(ylabel="Recall@K, %")
+        panel.yaxis.set(ticks_position="right", label_position="right")
+        panel.spines.right.set_visible(True)
+        panel.spines.left.set_visible(False)
+        label_curves(panel, curves, "left")  # all curves meet at the right
+        caption = "The share of queries with a right image among their first K results."
+        yield finish(figure, f"cmc-{split}", f"{split} ({report.title})", caption)
+
+
+def _log_axis(panel: Any, label: str) -> None:
+    panel.set(xscale="log", xlabel=label)
+    panel.xaxis.set_major_formatter("{x:,g}")
+    panel.xaxis.set_minor_formatter("")
+    panel.grid()
+
+
+def distance_curves(report: Report) -> Iterator[Drawing]:
+    """For every protocol that measures how far its first answer lies from the truth."""
+    for split in report.splits:
+        seeds = {run.name: run.outcomes(split) for run in report.illustrated}
+        if not all({"metres", "top_metres"} & own[0].keys() for own in seeds.values()):
+            continue
+        errors = {
+            name: np.sort(
+                np.concatenate([own["metres"] if "metres" in own else own["top_metres"][:, 0] for own in each])
+            )
+            for name, each in seeds.items()
+        }
+        figure, (panel,) = panels(1, 1, 1.5 * COLUMN, 2.6)
+        limits, curves = np.geomspace(0.3, _FARTHEST_METRES, 200), {}
+        for index, (name, metres) in enumerate(errors.items()):
+            shares = 100 * np.searchsorted(metres, limits) / len(metres)
+            (curves[name],) = panel.plot(limits, shares, markevery=0.15, **line_style(index))
+        _log_axis(panel, "distance from the true position, m")
+        panel.set(ylabel="photos placed within it, %", xlim=limits[[0, -1]], ylim=(-2, 102))
+        label_curves(panel, curves)
+        caption = "The share of photos against the distance. A photo without a guess is within no distance."
+        yield finish(figure, f"distance-{split}", f"{split} ({report.title})", caption)
+
+
+def errors_on_map(report: Report) -> Iterator[Drawing]:
+    for name in report.splits:
+        split = report.split(name)
+        geo, truths = report.map(name), np.array([query.coordinates for query in split.queries], float)
+        sheet_of = np.array([*map(geo.sheet_at, truths)])
+        for run in report.illustrated:
+            if "position" not in (outcomes := run.outcomes(name)[0]):
+                raise GeobenchError("A published record does not hold its guesses.")
+            sheets = _fullest_and_worst(sheet_of, outcomes["metres"])
+            side = PAGE / min(len(sheets), 3)
+            figure, axes = panels(len(sheets), 3, side, 0.9 * side)
+            for panel, number in zip(axes, sheets, strict=True):
+                own = sheet_of == number
+                dots = _draw_errors(
+                    panel, geo.sheets[number], truths[own], {k: v[own] for k, v in outcomes.items() if k in _PLACED}
+                )
+            figure.colorbar(dots, ax=axes, label="error, m", shrink=0.7, extend="both", format="{x:g}")
+            caption = (
+                "Each photo at its true position, coloured by its error, with a line towards the method's guess. "
+                "A cross marks a photo that the method did not count as found."
+            )
+            if len(sheets) < (total := len({*sheet_of})):
+                caption += f" The map is in parts, of which {total:,} have photos. These have the most, or the worst."
+            yield finish(figure, f"errors-{name}-{run.id}", f"{run.name}: {name} ({report.title})", caption, "jpeg")
+
+
+def _fullest_and_worst(sheet_of: Indices, metres: NDArray[np.float64]) -> list[int]:
+    counts = np.bincount(sheet_of)
+    fullest = np.argsort(-counts, kind="stable")[: min(np.count_nonzero(counts), _MOST_SHEETS)].tolist()
+    worst = sheet_of[np.argsort(-metres, kind="stable")].tolist()
+    return [*dict.fromkeys([*fullest[: _MOST_SHEETS // 2], *worst])][:_MOST_SHEETS]
+
+
+def _draw_errors(panel: Any, sheet: Any, truths: NDArray[np.float64], outcomes: Outcomes) -> Any:
+    at, has_guess = sheet.to_metres(truths), np.isfinite(outcomes["metres"])
+    show_map(panel, sheet, at, max(0.1 * np.ptp(at, axis=0).max(), 80))
+    panel.autoscale(False)  # a line to a far guess ends at the edge
+    lines = np.stack([at[has_guess], sheet.to_metres(outcomes["position"][has_guess])], axis=1)
+    panel.add_collection(LineCollection(lines.tolist(), colors="white", linewidths=1))
+    style = {"cmap": "plasma", "norm": LogNorm(1, 100), "edgecolors": "white", "linewidths": 0.7, "s": 45, "zorder": 3}
+    for own, marker in ((~outcomes["found"], "X"), (outcomes["found"], "o")):
+        dots = panel.scatter(*at[own].T, c=outcomes["metres"][own].clip(1, 100), marker=marker, **style)
+    return dots
 
 
 def worst_and_some_best(outcomes: Outcomes) -> Sequence[int]:
@@ -91,7 +186,7 @@ def heat_maps(report: Report) -> Iterator[Drawing]:
 def precision_recall(report: Report) -> Iterator[Drawing]:
     from sklearn.metrics import precision_recall_curve  # slow to import, and retrieval's figures do without
 
-    outcomes = [run.outcomes(report.splits[0])[0] for run in report.runs]
+    outcomes = [run.outcomes(report.splits[0])[0] for run in report.illustrated]
     if any("truth" not in own for own in outcomes):
         raise GeobenchError("A published record does not hold the test labels.")
     labels = outcomes[0]["labels"][outcomes[0]["truth"].any(axis=0)][:_MOST_LABELS]
@@ -101,9 +196,9 @@ def precision_recall(report: Report) -> Iterator[Drawing]:
             column = own["labels"].tolist().index(label)
             precision, recall, _ = precision_recall_curve(own["truth"][:, column], own["scores"][:, column])
             panel.step(100 * recall, 100 * precision, where="post", markevery=0.5, **line_style(index))
-        panel.set(title=wrapped(label, 24), xlabel="recall", ylabel="precision", ylim=(0, 103))
+        panel.set(title=wrapped(label, 24), xlabel="recall, %", ylabel="precision, %", ylim=(0, 103))
         panel.label_outer()
-    legend(figure, [run.name for run in report.runs])
+    legend(figure, [run.name for run in report.illustrated])
     yield finish(figure, "precision-recall", report.title, "Each label on clean data, for one seed.")
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from geobench.api import GeobenchError, Metric, Model, Outcomes, Replicates, Resamples, Split
-from geobench_plugins.protocols.retrieval import Retrieval, per_query_metrics, positions, rank_answers, sdm
+from geobench_plugins.protocols.retrieval import MEANINGS, Retrieval, per_query_metrics, positions, rank_answers, sdm
 
 log = logging.getLogger("geobench.plugins")
 
@@ -21,8 +21,12 @@ class Game4Loc(Retrieval):
 
     version = 1
     metrics = {
-        **{f"recall_at_{k}": Metric(title=f"R@{k}") for k in (1, 5, 10)},
-        "ap": Metric(title="AP", note="AP is scikit-learn's step AP, and not the trapezoid of University-1652."),
+        **{f"recall_at_{k}": Metric(title=f"R@{k}", meaning=MEANINGS[f"recall_at_{k}"]) for k in (1, 5, 10)},
+        "ap": Metric(
+            title="AP",
+            meaning=MEANINGS["ap"],
+            note="AP is scikit-learn's step AP, and not the trapezoid of University-1652.",
+        ),
         **{f"sdm_at_{k}": Metric(title=f"SDM@{k}", shown=k == 3) for k in DEPTHS},
         **{f"dis_at_{k}": Metric(title=f"Dis@{k}", unit="m", higher_is_better=False, shown=k == 1) for k in DEPTHS},
     }

@@ -22,15 +22,25 @@ from geobench.engine.ranking import metres_between
 
 NO_PRIORS = "_no_priors"
 WITHIN_METRES = (1, 3, 5, 10, 20, 50, 100)
+_FIGURES = "geobench_plugins.protocols.figures"
 _WRONG = 50  # metres
 _WITHOUT = "\N{DAGGER} With no height, heading, pitch or field of view given to the method."
 _METRICS = {
-    **{f"ma_at_{limit}": Metric(title=f"MA@{limit}m", shown=limit in (3, 5, 10, 50)) for limit in WITHIN_METRES},
+    **{
+        f"ma_at_{limit}": Metric(
+            title=f"MA@{limit}m", shown=limit in (3, 5, 10, 50), meaning=f"the share of photos placed within {limit} m"
+        )
+        for limit in WITHIN_METRES
+    },
     "median_error_metres": Metric(title="median error", unit="m", higher_is_better=False),
     "mean_error_metres": Metric(title="mean error", unit="m", higher_is_better=False),
     "median_heading_error": Metric(title="heading error", unit="°", higher_is_better=False),
-    "found": Metric(title="found"),
-    "found_wrongly": Metric(title="found wrongly", higher_is_better=False),
+    "found": Metric(title="found", meaning="the share of photos that the method was sure of"),
+    "found_wrongly": Metric(
+        title="found wrongly",
+        higher_is_better=False,
+        meaning=f"the share that it was sure of, and placed {_WRONG} m off or more",
+    ),
 }
 
 
@@ -46,12 +56,14 @@ class Localization(Protocol):
                 "title": f"{metric.title}\N{DAGGER}",
                 "shown": name in ("ma_at_10", "median_error_metres"),
                 "note": _WITHOUT,
+                "meaning": "",
             }
         )
         for name, metric in _METRICS.items()
     }
     main_metrics = ("ma_at_10", "ma_at_5")
     private_outcomes = ("position", f"position{NO_PRIORS}")
+    figures = {"Curves of distance": f"{_FIGURES}:distance_curves", "Maps of errors": f"{_FIGURES}:errors_on_map"}
 
     def evaluate(self, model: Model, split: Split) -> Outcomes:
         if not split.map or any(requirement.broken_by for requirement in self.requirements(split)):

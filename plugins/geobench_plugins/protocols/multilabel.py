@@ -60,11 +60,15 @@ class MultiLabel(Protocol):
     version = 1
     needs = ("predict",)
     metrics = {
-        "map": Metric(title="mAP"),
+        "map": Metric(title="mAP", meaning="the mean over labels of the average precision, which needs no threshold"),
         "micro_f1": Metric(title="micro-F1"),
-        "macro_f1": Metric(title="macro-F1"),
+        "macro_f1": Metric(
+            title="macro-F1", meaning="the mean over labels of F1, at thresholds chosen on training photos"
+        ),
         "example_f1": Metric(title="example-F1"),
-        "accuracy": Metric(title="accuracy"),
+        "accuracy": Metric(
+            title="accuracy", meaning="the share of all decisions, one for each photo and label, that are right"
+        ),
         **suspects.METRICS,
     }
     main_metrics = ("map", "macro_f1", "accuracy")

@@ -34,6 +34,13 @@ SDM_DEPTHS = (1, 3, 5, 10)
 MA_METRES = (1, 5, 10, 20, 50, 100)
 _SDM_SCALE = 5000
 _OFFICIAL = {f"recall_at_{k}": f"R@{k}" for k in (1, 5, 10)} | {"recall_at_top1pct": "R@top1%", "ap": "AP"}
+MEANINGS = {
+    "recall_at_1": "the share of queries whose first result shows the right place",
+    "recall_at_5": "the share with the right place among the first five results",
+    "recall_at_10": "the share with the right place among the first ten",
+    "recall_at_top1pct": "the share with the right place in the first hundredth of the gallery",
+    "ap": "the average precision, which is 100 only if all right images come before all wrong ones",
+}
 _STARRED = "* With distractors dropped from the gallery, as the Sample4Geo family publishes. Not the official protocol."
 _FIGURES = "geobench_plugins.protocols.figures"
 
@@ -46,7 +53,7 @@ class Retrieval(Protocol):
 
     version = 1
     metrics = {
-        **{name: Metric(title=title) for name, title in _OFFICIAL.items()},
+        **{name: Metric(title=title, meaning=MEANINGS.get(name, "")) for name, title in _OFFICIAL.items()},
         **{
             name + NO_DISTRACTORS: Metric(title=f"{title}*", shown=name in ("recall_at_1", "ap"), note=_STARRED)
             for name, title in _OFFICIAL.items()
@@ -59,9 +66,10 @@ class Retrieval(Protocol):
     }
     main_metrics = ("recall_at_1", "ap")
     figures = {
-        "Curves of single queries": f"{_FIGURES}:match_curves",
+        "Match curves": f"{_FIGURES}:match_curves",
+        "Curves of distance": f"{_FIGURES}:distance_curves",
         "Heat maps": f"{_FIGURES}:heat_maps",
-        "Images": f"{_FIGURES}:best_matches",
+        "Sheets of results": f"{_FIGURES}:best_matches",
     }
     quoted_tables = "geobench_plugins.protocols.quoted:quoted_tables"
 
