@@ -123,3 +123,22 @@ def test_quoted_figures_stand_apart_and_need_no_records(university):
     assert all(f"Table {number}." in quoted for number in ("IV", "VI", "VII"))
     assert re.search(r"Model-1 .* IMPOSSIBLE", quoted)
     assert re.search(r"Sample4Geo .* 92\.65 .* dropped", quoted)
+
+
+def test_a_task_ranks_within_a_backbone_and_apart_from_runs_that_left_its_budget(tmp_path):
+    task = tmp_path / "fair.toml"
+    task.write_text(
+        'version = 1\nsummary = "Fair"\nprotocol = "retrieval"\ndataset = "town"\nrank_within = ["backbone"]\n'
+        "options = { train_places = 2, test_places = 8, distractor_places = 0, views = 1 }\n"
+        "budget.settings = { image_size = 64 }"
+    )
+    for settings in ({}, {"flip": False}, {"image_size": 32}, {"backbone": "test_vit"}):
+        geobench.run("frozen", task, settings={"backbone": "test_resnet", "pretrained": False} | settings, mlflow=False)
+    board = Store().leaderboard_path("fair").read_text().split("## sat2drone")[0]
+    groups = re.split(r"\*\*With (.*?)\*\*", board)[1:]
+    ranks = {name: re.findall(r"^\| (\d)", rows, re.M) for name, rows in zip(groups[::2], groups[1::2], strict=True)}
+    assert {name: (own[0], len(own)) for name, own in ranks.items()} == {
+        "backbone test_resnet": ("1", 2),
+        "backbone test_vit": ("1", 1),
+        "backbone test_resnet and image_size 32": ("1", 1),
+    }

@@ -15,6 +15,7 @@ from geobench.api import Config, EmbedOnly, GeobenchError, Method, Perturbation,
 from geobench.api.config import parse_settings
 from geobench.pipeline.settings import lay_settings
 from geobench.results.store import Store
+from geobench.tasks import load_task
 from helpers import TINY, TINY_CLASSIFIERS, TINY_METHODS, TINY_SDPL, cli, run_tiny, set_flags
 
 TASKS = Path(geobench_tasks.__file__).parent
@@ -228,3 +229,10 @@ def test_a_training_run_builds_its_method_three_times(university, monkeypatch):
 def test_a_list_can_be_typed_with_or_without_brackets(typed):
     config = lay_settings("aligned", Runtime(), overrides=parse_settings([f"footprints={typed}", "tilts=20"])).config
     assert (config.footprints, config.tilts) == ((40, 90), (20,))
+
+
+def test_a_recipe_for_a_method_within_a_family_wins_and_reaches_no_other():
+    recipes = {"pairs": {"lr": 1}, "sdpl": {"lr": 2}, "cnn": {"sdpl": {"lr": 3}}, "transformer": {"lpn": {"lr": 4}}}
+    task = load_task("demo").model_copy(update={"recipes": recipes})
+    cases = [("sdpl", None), ("sdpl", "vit-s"), ("lpn", None)]
+    assert [lay_settings(name, Runtime(), preset, task=task).config.lr for name, preset in cases] == [3, 2, 1]

@@ -3,8 +3,6 @@ import shutil
 import socket
 import subprocess
 import sys
-import time
-import urllib.request
 from pathlib import Path
 
 import pytest
@@ -16,6 +14,7 @@ from fakes import write_picture
 from geobench.reports import tracking
 from geobench.reports.tracking import embedded_uri
 from geobench.results.store import Store
+from geobench.tasks import load_task
 from geobench_plugins.crossview.classification import PlaceClassification
 from helpers import TINY_SDPL, run_tiny
 
@@ -64,24 +63,38 @@ def test_the_record_survives_a_failing_store_and_is_logged_later(university, tmp
     assert [run.data.tags["record"] for run in runs_in(uri)[1]] == [record.id]
 
 
-def test_ui_serves_the_runs_on_loopback_and_stops_with_its_command(university):
+def test_ui_leads_to_the_latest_tasks_runs_on_loopback_and_stops_with_its_command(university):
+    run_tiny("prior", None, "demo-categories", {"task.photos": 40}, mlflow=True)
     record = run_tiny("frozen", university, mlflow=True)
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    address = f"http://127.0.0.1:{port}"
-    with subprocess.Popen([sys.executable, "-m", "geobench", "ui", "--port", str(port)]) as server:
+    command = [sys.executable, "-m", "geobench", "ui", "--port", str(port)]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
         try:
-            for _ in range(240):
-                try:
-                    urllib.request.urlopen(f"{address}/health", timeout=30).close()
-                    break
-                except OSError:
-                    time.sleep(0.5)
-            assert [run.data.tags["record"] for run in runs_in(address)[1]] == [record.id]
+            link = next(line for line in server.stderr if "http://" in line).split()[-1]
+            (run,) = runs_in(address := f"http://127.0.0.1:{port}")[1]
+            assert run.data.tags["record"] == record.id
+            assert link == f"{address}/#/experiments/{run.info.experiment_id}/runs?workflowType=machine_learning"
         finally:
             server.terminate()
     with pytest.raises(ConnectionRefusedError):
         socket.create_connection(("127.0.0.1", port))
+
+
+def test_the_ranking_metric_comes_first_and_the_experiment_is_described_until_a_user_does(university):
+    record = run_tiny("frozen", university, mlflow=True, perturb="shift:x=40")
+    client, (run,) = runs_in(embedded_uri(Store()))
+    assert min(run.data.metrics.items()) == (
+        "0_ranking/drone2sat/recall_at_1",
+        record.score("recall_at_1", "drone2sat").value,
+    )
+    description = client.get_experiment(run.info.experiment_id).tags["mlflow.note.content"]
+    assert description.startswith(load_task("university1652").summary)
+    assert "ranked by R@1 of drone2sat" in description
+    assert "- recall_at_1: R@1, %, the share of queries whose first result" in description
+    client.set_experiment_tag(run.info.experiment_id, "mlflow.note.content", "Mine.")
+    run_tiny("frozen", university, mlflow=True, seed=1)
+    assert client.get_experiment(run.info.experiment_id).tags["mlflow.note.content"] == "Mine."
 
 
 def artifacts_of(out, uri=None):

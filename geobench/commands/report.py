@@ -12,7 +12,6 @@ from pkgutil import resolve_name
 from typing import Any
 
 from geobench.api import Drawing, GeobenchError, Images, Method, Metric, Outcomes, Protocol, Sample, Split
-from geobench.api.config import split_commas
 from geobench.api.errors import unknown_name
 from geobench.api.protocol import ReportedRun
 from geobench.commands import command, running_methods
@@ -68,7 +67,7 @@ def report(
     require_output_fits(file := Path(to).expanduser() if to is not None else None, (*FORMATS, ".pdf"), ())
     store = Store(out)
     named = [runs] if isinstance(runs, str | os.PathLike | Record) else list(runs)
-    chosen = [name for text in ([metrics] if isinstance(metrics, str) else metrics) for name in split_commas(text)]
+    chosen = [name for text in ([metrics] if isinstance(metrics, str) else metrics) for name in text.split(",")]
     records = [record for run in named for record in store.find_records(run, task)] or store.all_records(task)
     if named or file:
         require_comparable(records)

@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -105,20 +106,28 @@ def ui(*, out: PathLike | None = None, port: int = 5000, tracking_uri: str | Non
     _require_free(port)
     tracking.log_records([], store, tracking_uri)  # which mends a store that has moved or is damaged
     page = tracking.latest_runs_page(store, uri)
-    log.info(
-        "Serving the MLflow UI; Ctrl-C stops it. The latest task's runs are at http://%s:%d%s", _LOOPBACK, port, page
-    )
+    log.info("Starting the MLflow UI.")
     serve = [sys.executable, "-m", "mlflow", "server", "--host", _LOOPBACK, "--port", str(port), "--workers", "1"]
     # In the environment, a password in the URI stays out of the process list. The job runner is of no use here.
     settings = {"MLFLOW_BACKEND_STORE_URI": uri, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
     environment = tracking.ENVIRONMENT_DEFAULTS | dict(os.environ) | settings
-    with subprocess.Popen([*serve, "--no-serve-artifacts"], env=environment) as server, activity(None):
+    serve += ["--no-serve-artifacts", "--uvicorn-opts", "--log-level warning"]  # or its bare address would bury ours
+    with subprocess.Popen(serve, env=environment) as server, activity(None):
         try:
+            while server.poll() is None and not _is_listening(port):
+                time.sleep(0.2)
+            if server.poll() is None:
+                log.info("\nOpen http://%s:%d%s\nCtrl-C stops the server.", _LOOPBACK, port, page)
             if server.wait() not in (0, -signal.SIGINT, -signal.SIGTERM):
                 raise GeobenchError("The MLflow server stopped with an error; its own message is above.")
         finally:
             server.terminate()
             server.wait()  # after Ctrl-C, leaving the block would not
+
+
+def _is_listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex((_LOOPBACK, port)) == 0
 
 
 def _require_free(port: int) -> None:

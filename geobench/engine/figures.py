@@ -47,7 +47,7 @@ def panels(count: int, columns: int, width: float, height: float, **shared: Any)
     """`count` axes of the given size in inches."""
     columns = min(count, columns)
     rows = math.ceil(count / columns)
-    figure = Figure((max(width * columns, 5), height * rows + 0.6), layout="constrained")
+    figure = Figure((max(width * columns, 5), height * rows + 0.6), dpi=_DPI, layout="constrained")
     axes = figure.subplots(rows, columns, squeeze=False, **shared).ravel().tolist()
     for spare in axes[count:]:
         spare.set_visible(False)
@@ -90,7 +90,7 @@ def finish(figure: Figure, name: str, title: str, caption: str, format: str = "p
     """`title` is drawn on the figure, so that it says what data it shows wherever it is copied."""
     figure.suptitle(wrapped(title, int(figure.get_figwidth() * 12)))
     file = io.BytesIO()
-    figure.savefig(file, format=format, dpi=_DPI)
+    figure.savefig(file, format=format, dpi="figure")
     figure.set_layout_engine("none")  # its PDF need not be laid out again
     return Drawing(name, caption, file.getvalue(), format, figure)
 
@@ -100,7 +100,7 @@ def as_pdf(figures: Iterable[Figure]) -> bytes:
     with style(), io.BytesIO() as file:
         with PdfPages(file, metadata={"CreationDate": None}) as pages:
             for figure in figures:
-                pages.savefig(figure, dpi=_DPI)
+                pages.savefig(figure, dpi="figure")
         return file.getvalue()
 
 

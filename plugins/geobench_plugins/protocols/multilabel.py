@@ -81,8 +81,8 @@ class MultiLabel(Protocol):
     uses_gallery = False
     takes_label_noise = True
     figures = {
-        "Curves of single queries": f"{_FIGURES}:precision_recall",
-        "Images": f"{_FIGURES}:regions",
+        "Precision-recall curves": f"{_FIGURES}:precision_recall",
+        "Photos with their patches": f"{_FIGURES}:regions",
         "Pictures of suspects": f"{_FIGURES}:top_suspects",
     }
 
