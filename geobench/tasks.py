@@ -10,8 +10,8 @@ from pydantic import ValidationInfo, field_validator
 
 from geobench.api import Config, Dataset, GeobenchError
 from geobench.api.config import as_typed, read_toml
-from geobench.identity import is_machine_path, public_value
 from geobench.registry import installed, registered_name
+from geobench.values import is_machine_path, public_value
 
 Range = tuple[float, float]
 Bands = tuple[int, ...]

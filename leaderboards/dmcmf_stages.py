@@ -17,7 +17,7 @@ from geobench.api import Runtime, Training
 from geobench.engine.images import ImageList
 from geobench.engine.threads import keep_freed_memory
 from geobench.pipeline.data import TaskData
-from geobench.pipeline.model import FeatureCache
+from geobench.pipeline.features import FeatureCache
 from geobench.pipeline.settings import lay_settings
 from geobench.results.store import Sources, Store
 from geobench.tasks import load_task

@@ -86,8 +86,9 @@ class ChosenModel:
 
     @contextmanager
     def model(self, needs: Sequence[str]) -> Iterator["FittedModel"]:
+        from geobench.pipeline.features import FeatureCache
         from geobench.pipeline.hidden_inputs import HiddenInputs
-        from geobench.pipeline.model import FeatureCache, FittedModel, model_key
+        from geobench.pipeline.model import FittedModel, model_key
 
         with running_methods():
             (recipe, weights, calibration), store = self._load(needs), self._store

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, overload
 from geobench.api import GeobenchError
 from geobench.api.config import as_typed
 from geobench.commands import command, running_methods
-from geobench.identity import FILE_DIGEST
 from geobench.pipeline.conditions import ConditionName, parse_conditions
 from geobench.pipeline.repeats import Repeat
 from geobench.pipeline.settings import lay_settings
@@ -20,6 +19,7 @@ from geobench.reports.tables import Table
 from geobench.results.record import Record
 from geobench.results.store import PathLike, RunName, Sources, Store, optional_path
 from geobench.tasks import TaskName, load_task, split_settings
+from geobench.values import FILE_DIGEST
 
 if TYPE_CHECKING:
     from geobench.pipeline.plan import DryRun

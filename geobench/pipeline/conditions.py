@@ -10,9 +10,10 @@ import numpy as np
 from geobench.api import GeobenchError, LabelNoise, Perturbation, PriorError, Role, Sample, Split
 from geobench.api.config import as_typed, parse_settings, split_commas
 from geobench.api.errors import unknown_name
-from geobench.identity import StateWriter, code_of, digest, library_versions, public_settings
+from geobench.identity import code_of, digest, library_versions
 from geobench.registry import installed, registered_name
 from geobench.results.record import CLEAN, ConditionInfo
+from geobench.values import StateWriter, public_settings
 
 ConditionName = str | type[Perturbation] | Perturbation
 USUAL_PRIORS = {"height": 100.0, "heading": 0.0, "pitch": -90.0, "field_of_view": 60.0}

@@ -33,7 +33,8 @@ from geobench.engine.threads import map_quick
 from geobench.identity import code_of, digest
 from geobench.pipeline.conditions import CLEAN_CONDITION, Condition
 from geobench.pipeline.data import TaskData
-from geobench.pipeline.model import FeatureCache, FittedModel
+from geobench.pipeline.features import FeatureCache
+from geobench.pipeline.model import FittedModel
 from geobench.pipeline.settings import Recipe, lay_settings
 from geobench.pipeline.validation import Validator
 from geobench.registry import installed

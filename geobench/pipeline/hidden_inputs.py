@@ -20,8 +20,8 @@ from geobench.engine.files import Stamp, file_digest, is_library_file, watch_fil
 from geobench.identity import digest, read_source, released_folders
 from geobench.pipeline.checks import answers_for, generated_images
 from geobench.pipeline.data import TaskData
+from geobench.pipeline.features import are_close
 from geobench.pipeline.fitting import open_checkpoint, untrained_weights
-from geobench.pipeline.model import are_close
 from geobench.pipeline.settings import Recipe
 from geobench.registry import installed
 from geobench.results.checkpoints import Checkpoint

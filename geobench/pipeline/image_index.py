@@ -16,11 +16,12 @@ from geobench.engine.files import SourceFile
 from geobench.engine.images import PerturbedSample, seeded_by
 from geobench.engine.memory import KeptImages
 from geobench.engine.pixel_range import Levels, Range, is_nearly_black, nominal_range
-from geobench.identity import StateWriter, digest
+from geobench.identity import digest
 from geobench.pipeline.conditions import CLEAN_CONDITION, Condition
 from geobench.results.cache import FileFacts, inspect_files
 from geobench.results.record import Scaling
 from geobench.tasks import ImageSettings
+from geobench.values import StateWriter
 
 if TYPE_CHECKING:
     from geobench.pipeline.indexed_map import IndexedMap

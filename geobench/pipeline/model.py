@@ -4,7 +4,6 @@ import time
 import uuid
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -14,8 +13,6 @@ import numpy as np
 
 from geobench.api import (
     Embeddings,
-    Extractor,
-    Features,
     GeobenchError,
     LabelScores,
     Location,
@@ -24,7 +21,6 @@ from geobench.api import (
     Placement,
     Priors,
     Role,
-    Runtime,
     Sample,
     Similarities,
     Weights,
@@ -36,14 +32,16 @@ from geobench.engine.camera import footprint_metres
 from geobench.engine.devices import hardware_name, suggest_bfloat16
 from geobench.engine.files import unchanged
 from geobench.engine.images import ImageList, PerturbedSample
-from geobench.engine.progress import activity, progress_bar
+from geobench.engine.progress import progress_bar
 from geobench.engine.ranking import dot_products, to_unit_length
 from geobench.engine.threads import batched
-from geobench.identity import code_of, digest, public_settings
+from geobench.identity import digest
 from geobench.pipeline.conditions import CLEAN_CONDITION
+from geobench.pipeline.features import FeatureCache
 from geobench.pipeline.image_index import ImageIndex
 from geobench.pipeline.settings import Recipe
-from geobench.results.cache import clear_stage, load_cached, save_arrays, save_shard, shards_holding
+from geobench.pipeline.stopwatch import Stopwatch
+from geobench.results.cache import load_cached, save_arrays, save_shard, shards_holding
 from geobench.results.checkpoints import Checkpoint
 from geobench.results.record import CLEAN, Throughput
 
@@ -51,70 +49,7 @@ if TYPE_CHECKING:
     from geobench.pipeline.indexed_map import IndexedMap, MapTile
 
 # An interruption loses at most one shard. Each shard restarts the decoding pipeline, which a GPU would feel.
-_CPU_SHARD, _GPU_SHARD, _FEATURE_SHARD = 512, 4096, 128
-_STAGES = {"data": "Reading the data", "fit": "Fitting", "embed": "Embedding", "score": "Scoring"}
-
-
-class Stopwatch:
-    """Time spent in each stage. That of a stage within another counts once."""
-
-    def __init__(self) -> None:
-        self._started = time.perf_counter()
-        self._seconds = dict.fromkeys(_STAGES, 0.0)
-
-    @contextmanager
-    def timing(self, stage: str) -> Iterator[None]:
-        started, counted = time.perf_counter(), sum(self._seconds.values())
-        with activity(_STAGES[stage]):
-            yield
-        self._seconds[stage] += time.perf_counter() - started - (sum(self._seconds.values()) - counted)
-
-    def read(self) -> dict[str, float]:
-        seconds = self._seconds | {"total": time.perf_counter() - self._started}
-        return {stage: round(value, 3) for stage, value in seconds.items()}
-
-
-class FeatureCache:
-    """What extractors compute from each image. Runs that differ only after that step share it."""
-
-    def __init__(self, cache: Path, runtime: Runtime, force: bool = False) -> None:
-        self._cache, self._force, self._keys = cache, force, set[str]()
-        self._machine = (runtime.device.partition(":")[0], runtime.precision)
-        self.hits = 0
-
-    def __call__(self, extractor: Extractor, images: Sequence[PerturbedSample]) -> list[Features]:
-        code = code_of(type(extractor), "geobench.engine.images")
-        key = digest(
-            code.exact_digest, code.parts, type(extractor).__name__, public_settings(extractor.config), self._machine
-        )[:16]
-        folder, missing = self._cache / "features" / key, {image.key: image for image in images}
-        found: dict[str, Features] = {}
-        for keys, shard in shards_holding(folder, missing):
-            matrices = zip(keys, np.split(shard["rows"], shard["ends"][:-1]), strict=True)
-            found |= {own: matrix for own, matrix in matrices if own in missing}
-        if key not in self._keys and (self._force or (found and not code.is_released)):
-            self._keys.add(key)
-            if self._force or not self._gives_the_same(extractor, missing[first := next(iter(found))], found[first]):
-                clear_stage(self._cache, "features", key)
-                found = {}
-        self.hits += len(found)
-        with progress_bar("Extracting features", len(missing) - len(found), "image") as bar:
-            for keys in batched([own for own in missing if own not in found], _FEATURE_SHARD):
-                extracted = list(extractor(ImageList([missing[own] for own in keys], bar.update)))
-                found |= zip(keys, extracted, strict=True)
-                if not any(missing[own].perturbation for own in keys):
-                    save_shard(folder, keys, rows=np.concatenate(extracted), ends=np.cumsum([*map(len, extracted)]))
-        return [found[image.key] for image in images]
-
-    def _gives_the_same(self, extractor: Extractor, image: PerturbedSample, cached: Features) -> bool:
-        return are_close(next(iter(extractor(ImageList([image])))), cached, self._machine[1])
-
-
-def are_close(first: Any, second: Any, precision: str) -> bool:
-    """But for the rounding that another batch size or thread count brings."""
-    tolerance = 1e-4 if precision == "float32" else 3e-2
-    first, second = np.asarray(first, float), np.asarray(second, float)
-    return first.shape == second.shape and bool(np.linalg.norm(first - second) <= tolerance * np.linalg.norm(second))
+_CPU_SHARD, _GPU_SHARD = 512, 4096
 
 
 class SearchedImageList(ImageList):

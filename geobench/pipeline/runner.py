@@ -17,10 +17,12 @@ from geobench.engine.devices import hardware_name
 from geobench.engine.progress import curves_going_to
 from geobench.identity import library_versions
 from geobench.pipeline.conditions import Condition, complete_suites
-from geobench.pipeline.model import FeatureCache, FittedModel, Stopwatch, model_key
+from geobench.pipeline.features import FeatureCache
+from geobench.pipeline.model import FittedModel, model_key
 from geobench.pipeline.plan import UNKNOWN_TRAINING, Plan
 from geobench.pipeline.repeats import FINISHED_BEFORE
 from geobench.pipeline.settings import Recipe
+from geobench.pipeline.stopwatch import Stopwatch
 from geobench.results.cache import clear_stage, load_cached, save_arrays
 from geobench.results.checkpoints import Checkpoint, CheckpointMetadata
 from geobench.results.record import CLEAN, DataInfo, Record, StartedRun, TaskInfo, Throughput, TrainingInfo, WeightsInfo

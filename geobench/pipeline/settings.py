@@ -10,11 +10,12 @@ from geobench.api import Config, GeobenchError, Method, Runtime
 from geobench.api.config import as_typed
 from geobench.api.errors import unknown_name
 from geobench.engine.files import SourceFile
-from geobench.identity import FILE_DIGEST, Code, code_of, public_value
+from geobench.identity import Code, code_of
 from geobench.registry import installed
 from geobench.results.checkpoints import CheckpointMetadata
 from geobench.results.record import MethodInfo
 from geobench.tasks import Task
+from geobench.values import FILE_DIGEST, public_value
 
 METHOD, RECIPE, BUDGET, CHECKPOINT, USER = "method", "task's recipe", "task's budget", "checkpoint", "--set"
 

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from geobench.api import GeobenchError, Split, ValidationScores, Weights
-from geobench.pipeline.model import FeatureCache, FittedModel
+from geobench.pipeline.features import FeatureCache
+from geobench.pipeline.model import FittedModel
 from geobench.results.scores import measure
 
 if TYPE_CHECKING:
