@@ -22,7 +22,7 @@ from geobench.results.store import Store
 from helpers import cli
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "CONTRIBUTING.md"]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")), ROOT / "CONTRIBUTING.md"]
 COMMANDS = get_command(app).commands
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
@@ -116,4 +116,4 @@ def test_the_reference_has_every_command_and_option_and_the_readme_every_page():
     assert set(re.findall(r"^\| `([a-z]+)[ `]", reference, re.M)) == COMMANDS.keys() <= set(dir(geobench))
     flags = {flag for command in COMMANDS.values() for own in command.params for flag in own.opts + own.secondary_opts}
     assert set(re.findall(r"--[a-z-]+", reference)) - {"--help", "---"} == {flag for flag in flags if flag[0] == "-"}
-    assert all(f"(docs/{page.name}" in readme for page in ROOT.glob("docs/*.md"))
+    assert all(f"({page.relative_to(ROOT).as_posix()}" in readme for page in ROOT.glob("docs/**/*.md"))

@@ -17,6 +17,7 @@ import geobench
 from fakes import write_picture
 from geobench.api import Method
 from geobench.engine import progress
+from geobench.results.store import Store
 from helpers import TINY, run_tiny, set_flags
 
 
@@ -108,3 +109,17 @@ def test_a_read_only_output_folder_can_be_reported_and_searched(university):
     assert "left out" not in Path("page.html").read_text()
     views = university / "train/drone/0840", "--gallery", university / "train/satellite"
     assert len(command("locate", *views, "--run", record.id, "--to", "found.png", "--json", prefix=prefix)[0]) > 1
+
+
+def test_a_run_that_waits_for_another_says_so(monkeypatch):
+    monkeypatch.setattr(progress, "LONGEST_SILENCE", 0.05)
+    monkeypatch.setattr(sys, "stderr", heard := Heard("Waiting for another run"))
+
+    def second():
+        with progress.never_silent(), Store().lock("shared"):
+            pass
+
+    with Store().lock("shared"):
+        (thread := threading.Thread(target=second)).start()
+        assert heard.said.acquire(timeout=30)
+    thread.join()

@@ -3,7 +3,8 @@
 import json
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from pydantic import BaseModel
 from geobench.api import GeobenchError, Outcomes
 from geobench.api.errors import first_line, unknown_name
 from geobench.engine.files import as_csv, write_text
+from geobench.engine.progress import activity
 from geobench.results.cache import save_arrays
 from geobench.results.migrations import migrate_record
 from geobench.results.outcomes import open_outcomes, read_outcomes, save_outcomes
@@ -52,14 +54,18 @@ class Store:
         self.checkpoints = self.root / "checkpoints"
         self._folders: dict[str, Path] = {}
 
-    def lock(self, name: str) -> FileLock:
+    @contextmanager
+    def lock(self, name: str) -> Iterator[None]:
         """Keeps parallel runs out of each other's way."""
-        return FileLock(self.root / ".locks" / f"{name}.lock")
+        with activity("Waiting for another run in this output folder"):
+            held = FileLock(self.root / ".locks" / f"{name}.lock").acquire()
+        with held:
+            yield
 
     def is_busy(self) -> bool:
         try:
             for path in self.root.glob(".locks/*.lock"):
-                with self.lock(path.stem).acquire(blocking=False):
+                with FileLock(path).acquire(blocking=False):
                     pass
         except Timeout:
             return True
