@@ -8,7 +8,7 @@ from PIL.ExifTags import GPS, IFD
 from PIL.ExifTags import Base as Tag
 from rasterio.warp import transform
 
-from fakes import EXAMPLE, reprojected, split_into_tiles
+from fakes import EXAMPLE, reprojected, split_into_tiles, write_map
 from geobench.api import GeobenchError, MapFile
 from geobench.engine.camera import footprint_metres
 from geobench.engine.geodesy import LocalFrame, similarity
@@ -92,6 +92,14 @@ def test_distant_files_are_sheets_of_their_own(tmp_path):
     geo = GeoMap([MapFile(MAP), MapFile(tmp_path / "far.tif")])
     assert [round(sheet.size[0], -1) for sheet in geo.sheets] == [200, 200]
     assert geo.sheet_at(sampled(tmp_path / "far.tif")[0][0]) == 1
+
+
+def test_a_position_belongs_to_the_sheet_that_shows_it_and_not_to_one_around_it(tmp_path):
+    corners = [*((64 * n, 64 * n) for n in range(5)), (256, 0)]  # a diagonal, and one tile beside it
+    placed = ((f"{x}-{y}.tif", rasterio.Affine(1, 0, 500_000 + x, 0, -1, 5_000_000 - y)) for x, y in corners)
+    files = [MapFile(write_map(tmp_path / name, 64, 64, crs="EPSG:32633", transform=own)) for name, own in placed]
+    (longitude,), (latitude,) = transform("EPSG:32633", "EPSG:4326", [500_288], [4_999_968])
+    assert GeoMap(files).sheet_at((latitude, longitude)) == 1
 
 
 @pytest.mark.parametrize(

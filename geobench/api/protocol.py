@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from geobench.api.bootstrap import Replicate, Resamples
 from geobench.api.config import Configurable
@@ -36,8 +36,8 @@ class Metric(BaseModel, frozen=True):
     """Whether tables have a column for it. Records, MLflow and CSV files have every metric."""
     note: str = ""
     """Printed below the tables that show it."""
-    meaning: str = ""
-    """Completes the sentence "R@1 is ...", for a reader who does not know the metric."""
+    meaning: str = Field("", exclude=True)
+    """Completes the sentence "R@1 is ...", for a reader who does not know the metric. Records leave it out."""
 
     @property
     def heading(self) -> str:

@@ -2,7 +2,7 @@
 
 import builtins
 import inspect
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -83,12 +83,20 @@ def _task_details(task: Task) -> str:
     lines = [
         task.note.strip(),
         f"Version {task.version}, protocol {task.protocol}, dataset {task.dataset} {_pairs(task.options)}".strip(),
-        *(f"Recipe for {name}: {_pairs(settings)}" for name, settings in task.recipes.items()),
+        *(f"Recipe for {name}: {_pairs(settings)}" for name, settings in _recipes(task) if settings),
         f"Methods may see the priors {', '.join(task.priors)}." * bool(task.priors),
         f"Budget: {_pairs(task.budget.settings) or 'none; each method runs its published recipe'}",
         *(f"For a {family}: {_pairs(settings)}" for family, settings in task.budget.families.items()),
     ]
     return "\n".join(filter(None, lines))
+
+
+def _recipes(task: Task) -> Iterator[tuple[str, Mapping[str, Any]]]:
+    methods = {spec.name for spec in installed().specs("method")}
+    for name, settings in task.recipes.items():
+        within = {key: own for key, own in settings.items() if key in methods and isinstance(own, dict)}
+        yield name, {key: own for key, own in settings.items() if key not in within}
+        yield from ((f"{method} on a {name}", own) for method, own in within.items())
 
 
 def _pairs(settings: Mapping[str, Any]) -> str:

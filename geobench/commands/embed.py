@@ -10,13 +10,14 @@ from geobench.api import Embeddings, GeobenchError, Sample
 from geobench.api.folders import image_paths
 from geobench.commands import command, running_methods
 from geobench.engine.devices import choose_runtime
+from geobench.engine.files import require_output_fits
 from geobench.pipeline.fitting import open_checkpoint, untrained_weights
 from geobench.pipeline.image_index import ImageIndex
 from geobench.pipeline.model import FittedModel
 from geobench.pipeline.settings import lay_settings
 from geobench.registry import MethodName, registered_name
 from geobench.results.cache import save_arrays
-from geobench.results.store import PathLike
+from geobench.results.store import PathLike, optional_path
 from geobench.tasks import ImageSettings, split_settings
 
 
@@ -45,8 +46,7 @@ def embed(
     `view`, such as "drone", is told to a method that treats the views differently. Among `settings`,
     `task.pixel_range` and `task.bands` say how rasters are read.
     """
-    if to is not None and Path(to).suffix.lower() != ".npz":
-        raise GeobenchError(f"The output file {to} must end in .npz.")
+    require_output_fits(output := optional_path(to), (".npz",), ())
     name, files = registered_name("method", method), image_paths(images)
     given = open_checkpoint(Path(checkpoint).expanduser(), name) if checkpoint else None
     settings, for_images = split_settings(settings)
@@ -64,6 +64,6 @@ def embed(
     index.require_settings_apply(samples)
     features = FittedModel(recipe, given.weights if given else untrained_weights(unfitted), index).predict(samples)
     result = EmbeddedImages(features, [str(file) for file in files])
-    if to is not None:
-        save_arrays(Path(to).expanduser(), {"features": result.features, "paths": np.array(result.paths)})
+    if output:
+        save_arrays(output, {"features": result.features, "paths": np.array(result.paths)})
     return result

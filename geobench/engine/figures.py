@@ -56,7 +56,8 @@ def panels(count: int, columns: int, width: float, height: float, **shared: Any)
 
 def line_style(index: int) -> dict[str, Any]:
     """The same for a method in every figure."""
-    return {"color": COLOURS[index % len(COLOURS)], "marker": _MARKERS[index % len(_MARKERS)], "markersize": 4}
+    colours = (*COLOURS, *matplotlib.color_sequences["Set2"][:6])  # for more labels than a report has curves
+    return {"color": colours[index % len(colours)], "marker": _MARKERS[index % len(_MARKERS)], "markersize": 4}
 
 
 def label_curves(panel: Any, curves: Mapping[str, Any], side: Literal["left", "right"] = "right") -> None:

@@ -9,13 +9,13 @@ from numpy.typing import ArrayLike, NDArray
 
 from geobench.api.maps import Homography, Points
 
-_RADIUS, _ECCENTRICITY_SQUARED = 6_378_137, 6.69437999014e-3  # of WGS 84
+EARTH_RADIUS, _ECCENTRICITY_SQUARED = 6_378_137, 6.69437999014e-3  # of WGS 84
 
 
 def earth_centred(degrees: ArrayLike) -> NDArray[np.float64]:
     """Latitude and longitude, on the last axis, to x, y and z in metres."""
     latitude, longitude = np.moveaxis(np.radians(np.asarray(degrees)), -1, 0)
-    normal = _RADIUS / np.sqrt(1 - _ECCENTRICITY_SQUARED * np.sin(latitude) ** 2)
+    normal = EARTH_RADIUS / np.sqrt(1 - _ECCENTRICITY_SQUARED * np.sin(latitude) ** 2)
     across, up = normal * np.cos(latitude), normal * (1 - _ECCENTRICITY_SQUARED) * np.sin(latitude)
     return np.stack([across * np.cos(longitude), across * np.sin(longitude), up], axis=-1)
 
@@ -50,7 +50,7 @@ class LocalFrame:
 
     def to_degrees(self, metres: ArrayLike) -> Points:
         flat = np.asarray(metres, float)
-        drop = (flat**2).sum(axis=-1, keepdims=True) / (2 * _RADIUS)
+        drop = (flat**2).sum(axis=-1, keepdims=True) / (2 * EARTH_RADIUS)
         return _degrees(earth_centred([self.latitude, self.longitude]) + np.append(flat, -drop, axis=-1) @ self._axes)
 
 

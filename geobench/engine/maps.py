@@ -188,8 +188,9 @@ class MapSheet:
         return self._frame.to_degrees(self._corner + metres)
 
     def distance_to(self, degrees: ArrayLike) -> float:
-        nearest = self.to_degrees(self.to_metres(degrees).clip(0, self.size))
-        return float(np.linalg.norm(earth_centred(nearest) - earth_centred(degrees)))
+        """From the nearest of its files. The box around them all can hold other sheets."""
+        nearest = self.to_degrees(self.to_metres(degrees).clip(self._bounds[:, :2], self._bounds[:, 2:]))
+        return float(np.linalg.norm(earth_centred(nearest) - earth_centred(degrees), axis=1).min())
 
     def _within(self, first: ArrayLike, last: ArrayLike) -> NDArray[np.intp]:
         return np.flatnonzero(((self._bounds[:, :2] < last) & (self._bounds[:, 2:] > first)).all(axis=1))

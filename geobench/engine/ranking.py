@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 
 from geobench.api import Embeddings, GeobenchError, Similarities
 from geobench.api.dataset import Indices
+from geobench.engine.geodesy import EARTH_RADIUS
 
 SCORES_PER_BLOCK = 1 << 25  # 128 MiB of float32
 FEWEST_QUERIES_PER_BLOCK = 256  # or reading a large gallery again for each block would cost more than the product
-_EARTH_RADIUS = 6_378_137
 
 
 def to_unit_length(rows: Embeddings) -> Embeddings:
@@ -74,4 +74,4 @@ def metres_between(first: NDArray[np.float64], second: NDArray[np.float64]) -> N
     first, second = np.radians(first), np.radians(second)
     north, east = np.moveaxis(np.sin((second - first) / 2) ** 2, -1, 0)
     haversine = north + np.cos(first[..., 0]) * np.cos(second[..., 0]) * east
-    return 2 * _EARTH_RADIUS * np.arcsin(np.sqrt(haversine.clip(max=1)))
+    return 2 * EARTH_RADIUS * np.arcsin(np.sqrt(haversine.clip(max=1)))

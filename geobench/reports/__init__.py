@@ -1,1 +1,1 @@
-"""Views of records: MLflow, Markdown leaderboards and terminal summaries."""
+"""Views of records: MLflow, Markdown leaderboards, reports and terminal summaries."""

@@ -17,8 +17,8 @@ from geobench.reports.standings import Ranking, Standing, grouped_lines, ranking
 from geobench.reports.summary import (
     condition_only_tables,
     condition_title,
+    explained,
     footnote,
-    meanings,
     metrics_of,
     task_description,
 )
@@ -76,7 +76,7 @@ def render_leaderboard(
             sections.append(_board(groups, records_link, len(protocols) > 1).markdown())
             sections += (table.markdown("###") for table in _by_condition(split, ranked))
             sections += (table.markdown("###") for table in condition_only_tables(ranked, [split]))
-        sections.append(escape_markdown(f"{meanings(metrics)} {footnote(metrics)}"))
+        sections.append(escape_markdown(f"{explained(records[-1], metrics)} {footnote(metrics)}"))
     else:
         sections.append("Nothing has been measured on these data yet.")
         how_to_add = how_to_add or f"To add a row: `geobench run --method METHOD --task {task} --data FOLDER`"

@@ -12,7 +12,7 @@ from geobench.api import GeobenchError, Metric
 from geobench.api.config import as_typed
 from geobench.reports.rows import LeaderboardRow
 from geobench.reports.significance import LEVEL, Gap, Seeds, corrected, gap_between, p_in_words
-from geobench.reports.summary import footnote, meanings, task_title
+from geobench.reports.summary import explained, footnote, task_title
 from geobench.reports.tables import Bold, Subheading, Table
 from geobench.results.store import Store
 
@@ -126,7 +126,7 @@ def ranked_table(groups: Sequence[Ranking], metrics: Mapping[str, Metric]) -> Ta
     headers = ["Rank", "Method", leader.ranking_metric.heading, "Behind the leader", "Is the gap real?"]
     headers += [*(metric.heading for metric in others.values()), "Seeds"]
     shown = {ranking: leader.ranking_metric} | others
-    note = f"{meanings(shown)} {_LEGEND} {footnote(shown)}".strip()
+    note = f"{explained(leader.first, shown)} {_LEGEND} {footnote(shown)}".strip()
     verdicts = [group.verdict() for group in groups]
     return Table(f"Ranking, {split} ({task_title(leader.first)})", headers, grouped_lines(groups, line), note, verdicts)
 

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import product
 from typing import Any
 
-from geobench.api import GeobenchError, Metric
+from geobench.api import GeobenchError, Metric, Protocol
+from geobench.registry import installed
 from geobench.reports.rows import LeaderboardRow, all_conditions
 from geobench.reports.tables import Table
 from geobench.results.record import CLEAN, ConditionInfo, ProtocolInfo, Record, Score
@@ -35,9 +36,17 @@ def footnote(metrics: Mapping[str, Metric]) -> str:
     return " ".join(dict.fromkeys(metric.note for metric in metrics.values() if metric.note))
 
 
-def meanings(metrics: Mapping[str, Metric]) -> str:
-    sentences = (f"{own.title} is {own.meaning}." for own in metrics.values() if own.meaning)
-    return " ".join(sentences)
+def meanings(record: Record) -> dict[str, str]:
+    """By metric, as far as the record's protocol is installed and explains them."""
+    try:
+        declared = installed().find("protocol", record.task.protocol).load(Protocol).metrics
+    except GeobenchError:
+        return {}
+    return {name: own.meaning for name, own in declared.items() if own.meaning}
+
+
+def explained(record: Record, metrics: Mapping[str, Metric]) -> str:
+    return " ".join(f"{metrics[name].title} is {own}." for name, own in meanings(record).items() if name in metrics)
 
 
 def condition_title(name: str, info: ConditionInfo | None) -> str:

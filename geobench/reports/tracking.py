@@ -20,7 +20,7 @@ from geobench.engine.files import atomic_write, unwatched
 from geobench.engine.progress import activity
 from geobench.identity import digest
 from geobench.reports.mlflow_store import ARTIFACTS, finished_runs, follow_move, local_path, set_aside_if_damaged
-from geobench.reports.summary import shown_metrics, task_description
+from geobench.reports.summary import meanings, shown_metrics, task_description
 from geobench.reports.tables import escape_markdown
 from geobench.results.record import CLEAN, Record, StartedRun
 from geobench.results.store import Store
@@ -294,7 +294,8 @@ def _describe(client: Any, experiment: str, record: Record) -> None:
         f"SPLIT/METRIC, for the splits {', '.join(record.data.splits)}. Runs compare only if their tags task_version "
         "and data_fingerprint are the same.",
     ]
-    listed = (f"{name}: {own.axis}{f', {own.meaning}' * bool(own.meaning)}" for name, own in metrics.items())
+    meant = meanings(record)
+    listed = (", ".join(filter(None, [f"{name}: {own.axis}", meant.get(name)])) for name, own in metrics.items())
     text = "\n\n".join(
         [*map(escape_markdown, filter(None, paragraphs)), "\n".join(f"- {escape_markdown(own)}" for own in listed)]
     )

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from geobench.engine.geodesy import EARTH_RADIUS
+
 _ALONG, _ACROSS = (math.tan(math.radians(degrees / 2)) for degrees in (36, 52))
-_EARTH_RADIUS = 6_378_137
 _CORNERS_OF_DISC = 32
 
 Point = tuple[float, float]
@@ -24,7 +25,7 @@ def footprint(position: Point, height: float, heading: float | None) -> NDArray[
         corners = _ALONG * np.array([1, 1, -1, -1]) + 1j * _ACROSS * np.array([1, -1, -1, 1])
         corners = corners * np.exp(1j * math.radians(heading))
     north, east = corners.real, corners.imag / math.cos(math.radians(position[0]))
-    return np.add(position, np.degrees(np.column_stack([north, east]) * height / _EARTH_RADIUS))
+    return np.add(position, np.degrees(np.column_stack([north, east]) * height / EARTH_RADIUS))
 
 
 def iou_with_square(polygon: Sequence[Point], left: float, top: float, side: float) -> float:

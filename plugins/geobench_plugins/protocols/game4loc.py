@@ -7,13 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from geobench.api import GeobenchError, Metric, Model, Outcomes, Replicates, Resamples, Split
+from geobench.engine.geodesy import EARTH_RADIUS, earth_centred
 from geobench_plugins.protocols.retrieval import MEANINGS, Retrieval, per_query_metrics, positions, rank_answers, sdm
 
 log = logging.getLogger("geobench.plugins")
 
 DEPTHS = (1, 3, 5)
 _SDM_PER_METRE = 0.001
-_RADIUS, _ECCENTRICITY_SQUARED = 6_378_137, 6.69437999014e-3  # WGS 84
 
 
 class Game4Loc(Retrieval):
@@ -64,12 +64,5 @@ def geodesic_metres(first: NDArray[np.float64], second: NDArray[np.float64]) -> 
 
     The chord is exact, and bending it into an arc errs by less than 2 cm over 100 km.
     """
-    chord = np.linalg.norm(_in_space(first) - _in_space(second), axis=-1)
-    return 2 * _RADIUS * np.arcsin((chord / (2 * _RADIUS)).clip(max=1))
-
-
-def _in_space(degrees: NDArray[np.float64]) -> NDArray[np.float64]:
-    latitude, longitude = np.moveaxis(np.radians(degrees), -1, 0)
-    normal = _RADIUS / np.sqrt(1 - _ECCENTRICITY_SQUARED * np.sin(latitude) ** 2)
-    from_axis, height = normal * np.cos(latitude), normal * (1 - _ECCENTRICITY_SQUARED) * np.sin(latitude)
-    return np.stack([from_axis * np.cos(longitude), from_axis * np.sin(longitude), height], axis=-1)
+    chord = np.linalg.norm(earth_centred(first) - earth_centred(second), axis=-1)
+    return 2 * EARTH_RADIUS * np.arcsin((chord / (2 * EARTH_RADIUS)).clip(max=1))
