@@ -1,5 +1,6 @@
 import os
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 from hypothesis import settings
@@ -7,6 +8,7 @@ from hypothesis import settings
 from fakes import write_university1652
 from geobench.api.errors import forget_warnings
 from geobench.registry import installed
+from geobench.reports import tracking
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -19,6 +21,23 @@ def isolated(tmp_path, monkeypatch):
     forget_warnings()
     for name in ("GEOBENCH_DATA", "MLFLOW_TRACKING_URI"):
         monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def mlflow_tables_made_once():
+    """Each new store would take MLflow two seconds. The command line's own processes still make theirs."""
+    create, made = tracking._create_embedded_store, []
+
+    def from_the_first(store):
+        file = store.root / "mlflow.db"
+        if made:
+            file.write_bytes(made[0])
+        else:
+            create(store)
+            made.append(file.read_bytes())
+
+    with patch.object(tracking, "_create_embedded_store", from_the_first):
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -1,7 +1,3 @@
-import os
-import subprocess
-import sys
-
 import numpy as np
 import torch
 from PIL import Image
@@ -74,11 +70,6 @@ def built(name, **settings):
 
 def set_flags(settings):
     return [flag for key, value in settings.items() for flag in ("--set", f"{key}={value}")]
-
-
-def cli(*arguments, env=None):
-    command = [sys.executable, "-m", "geobench", *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, env=os.environ | (env or {}), check=False)
 
 
 def values(scores):

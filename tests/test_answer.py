@@ -8,7 +8,8 @@ import pytest
 import geobench
 from fakes import write_picture
 from geobench.api import GeobenchError
-from helpers import cli, run_tiny
+from helpers import run_tiny
+from processes import cli
 
 NAMES = ["b.jpeg", "C.jpeg", "a.jpeg"]
 FILES = {"queries": "queries", "gallery": "gallery", "order": "order.txt"}

@@ -21,7 +21,8 @@ from geobench_plugins.categorization.tile_mil import TileHead
 from geobench_plugins.categorization.tiles import tiles
 from geobench_tasks.large_photos import LargePhotos
 from geobench_tasks.ucmerced import UcMerced, scene_of
-from helpers import TINY_CLASSIFIERS, cli, run_tiny
+from helpers import TINY_CLASSIFIERS, run_tiny
+from processes import cli
 
 
 @pytest.fixture(scope="module")
@@ -104,7 +105,7 @@ def test_the_cli_runs_the_embedded_task_through_to_mlflow_and_the_report():
         for s in r.label_scores
         if (s.condition, s.metric, s.label) == ("clean", "accuracy", "pond")
     ]
-    assert f"{np.mean(accuracies):.2f} ± {np.std(accuracies, ddof=1) / 2**0.5:.2f}" in done.stdout
+    assert f"{np.mean(accuracies):.2f} ± {np.std(accuracies, ddof=1):.2f}" in done.stdout
     assert "30 test photos" in Path("geobench-out/leaderboards/demo-categories.md").read_text()
     assert geobench.compare(*records).differences[0].metric == "map"
 

@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 import textwrap
 from pathlib import Path
 
@@ -9,7 +11,8 @@ import geobench
 from geobench.api.config import parse_settings
 from geobench.registry import Registry
 from geobench_plugins.crossview.sdpl import Sdpl
-from helpers import TINY_SDPL, cli, set_flags
+from helpers import TINY_SDPL, set_flags
+from processes import cli
 
 
 def test_run_then_embed_then_score_agree(university):
@@ -38,7 +41,9 @@ def test_run_then_embed_then_score_agree(university):
 
 @pytest.mark.parametrize("command", ["--help", "list", "run --help"])
 def test_quick_commands_import_nothing_heavy(command):
-    done = cli(*command.split(), env={"PYTHONPROFILEIMPORTTIME": "1"})
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "geobench", *command.split()], capture_output=True, text=True
+    )
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert done.returncode == 0
     assert "typer" in imported
@@ -56,7 +61,7 @@ def test_quick_commands_import_nothing_heavy(command):
         ("describe frozn", "Did you mean 'frozen'?"),
         ("leaderboard", "no records"),
         ("compare a b", "no records"),
-        ("report --to page.pdf", "must end in"),
+        ("report --to page.docx", "must end in"),
         ("sweep --method sdpl --method lnp", "Did you mean 'lpn'?"),
         ("ui", "no MLflow store"),
     ],

@@ -1,5 +1,7 @@
 """The paths that a GPU takes. Without one they run on the CPU, in the same precisions."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 import torch
@@ -10,9 +12,13 @@ from geobench.training.loader import PairLoader
 from geobench_plugins.crossview.classification import PlaceClassification
 from helpers import DEVICE, TINY_METHODS, run_tiny
 
+# A CPU emulates float16 slowly, so there only one CNN and one transformer try it.
+_IN_FLOAT16 = ["sdpl", "fsra"] if DEVICE == "cpu" else TINY_METHODS
 
-@pytest.mark.parametrize("precision", ["bfloat16", "float16"])
-@pytest.mark.parametrize("method", TINY_METHODS)
+
+@pytest.mark.parametrize(
+    ("method", "precision"), [*product(TINY_METHODS, ["bfloat16"]), *product(_IN_FLOAT16, ["float16"])]
+)
 def test_half_precision_trains_and_describes_like_float32_on_the_cpu(method, precision, university):
     record = run_tiny(method, university, device=DEVICE, precision=precision)
     options = {"images": university / "test", "checkpoint": f"geobench-out/{record.weights.checkpoint}"}
@@ -29,7 +35,9 @@ def test_classifiers_run_in_half_precision(method):
         options = {"device": DEVICE, "precision": "bfloat16"}
         return run_tiny(method, None, "demo-categories", settings | {"task.photos": 300}, **options).scores[0].value
 
-    untrained = {"lr": 0} if method == "finetune" else None  # the others' heads start at zero, as the prior is
+    untrained = (
+        {"lr": 0, "epochs": 1} if method == "finetune" else None
+    )  # the others' heads start at zero, as the prior is
     assert mean_ap(method) > 8 + (mean_ap(method, **untrained) if untrained else mean_ap("prior"))
 
 

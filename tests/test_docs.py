@@ -1,8 +1,6 @@
 import re
 import shlex
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +17,7 @@ from fakes import write_naip, write_picture, write_ucmerced, write_university165
 from geobench.cli.main import app
 from geobench.reports.tracking import embedded_uri
 from geobench.results.store import Store
-from helpers import cli
+from processes import cli, python
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")), ROOT / "CONTRIBUTING.md"]
@@ -74,7 +72,8 @@ def test_quick_commands_run_as_written(page, desk, monkeypatch):
         if len(info) == 2 and "." in info[1]:
             Path(info[1]).write_text(block)
         elif info == ["python"]:
-            subprocess.run([sys.executable, "-c", block], check=True)
+            done = python(block)
+            assert done.returncode == 0, done.stderr
         elif info == ["sh"]:
             for program, *arguments in commands(block):
                 done = cli(*arguments)

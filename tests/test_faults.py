@@ -1,5 +1,4 @@
 import errno
-import multiprocessing
 import os
 import random
 import struct
@@ -7,6 +6,7 @@ import subprocess
 import sys
 import time
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -23,7 +23,8 @@ from geobench.pipeline import model
 from geobench.reports.tracking import embedded_uri
 from geobench.results.store import Store
 from geobench_plugins.perturbations.shift import Shift
-from helpers import TINY, TINY_SDPL, cli, run_tiny, set_flags
+from helpers import TINY, TINY_SDPL, run_tiny, set_flags
+from processes import FORKS, cli
 
 
 def mlflow_runs():
@@ -38,13 +39,9 @@ def run_with_frequent_saves(data, out):
 
 def test_a_run_killed_at_ten_random_moments_ends_with_the_undisturbed_scores(tmp_path):
     data, rng = write_university1652(tmp_path / "data", test=12), random.Random(0)
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(
-        ["geobench_plugins.crossview.sdpl", "geobench.pipeline.runner", "torch._dynamo", "mlflow"]
-    )
 
     def start(out):
-        process = context.Process(target=run_with_frequent_saves, args=(data, tmp_path / out))
+        process = FORKS.Process(target=run_with_frequent_saves, args=(data, tmp_path / out))
         process.start()
         return process
 
@@ -75,12 +72,10 @@ def test_a_run_killed_at_ten_random_moments_ends_with_the_undisturbed_scores(tmp
 
 
 def test_four_first_runs_share_a_new_folder(university):
-    command = [sys.executable, "-m", "geobench", "run", "--method", "frozen", "--task", "university1652"]
-    runs = [
-        subprocess.Popen([*command, "--data", university, *set_flags(TINY | {"image_size": size})])
-        for size in (32, 40, 48, 56)
-    ]
-    assert [run.wait() for run in runs] == [0] * 4
+    command = ["run", "--method", "frozen", "--task", "university1652", "--data", university]
+    with ThreadPoolExecutor(4) as pool:
+        runs = [pool.submit(cli, *command, *set_flags(TINY | {"image_size": size})) for size in (32, 40, 48, 56)]
+    assert [run.result().returncode for run in runs] == [0] * 4
     ids = {record.id for record in Store().records()}
     assert {run.data.tags["record"] for run in mlflow_runs() if run.info.status == "FINISHED"} == ids
     assert sum(name in Path("geobench-out/leaderboards/university1652.md").read_text() for name in ids) == 4

@@ -23,7 +23,8 @@ from fakes import write_picture, write_ucmerced
 from geobench.api import Config, Dataset, GeobenchError, Method, Perturbation, Sample, Split
 from geobench.reports.tracking import embedded_uri
 from geobench.results.store import Store
-from helpers import TINY, TINY_SDPL, cli, run_tiny, set_flags, values
+from helpers import TINY, TINY_SDPL, run_tiny, set_flags, values
+from processes import cli
 
 ROOT = Path(__file__).parents[1]
 pytestmark = pytest.mark.usefixtures("own_registry")

@@ -21,6 +21,7 @@ from helpers import DEVICE, TINY_TRAINED, Contrastive
 
 pytestmark = pytest.mark.usefixtures("own_registry")
 GUIDE = (Path(__file__).parents[1] / "docs/training.md").read_text("utf-8")
+TUTORIAL = (Path(__file__).parents[1] / "docs/guides/benchmark-my-model.md").read_text("utf-8")
 
 
 def run(method, data, out="out", seed=0, **settings):
@@ -33,9 +34,9 @@ def weights(record, out="out"):
 
 
 def test_the_tutorials_method_is_short_and_the_guide_names_the_whole_kit():
-    source = re.search(r"```python contrastive.py\n(.*?)```", GUIDE, re.S)[1]
+    source = re.search(r"```python contrastive.py\n(.*?)```", TUTORIAL, re.S)[1]
     assert len(source.splitlines()) < 30
-    for block in re.findall(r"```python.*?\n(.*?)```", GUIDE, re.S):
+    for block in re.findall(r"```python.*?\n(.*?)```", TUTORIAL, re.S):
         for node in ast.walk(ast.parse(block)):
             if isinstance(node, ast.ImportFrom) and node.module.startswith("geobench"):
                 assert node.module in ("geobench.api", "geobench.training")

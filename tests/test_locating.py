@@ -18,7 +18,8 @@ from geobench.engine.metadata import read_metadata
 from geobench.engine.ranking import metres_between
 from geobench_plugins.aligned.on_map import MapLevel
 from geobench_plugins.protocols.localization import Localization
-from helpers import cli, scores_of
+from helpers import scores_of
+from processes import cli
 
 MAP, PHOTOS = EXAMPLE / "map.tif", EXAMPLE / "photos"
 TRUTH = {"photo-1": (-45, 40, 20), "photo-2": (-30, -35, 65), "photo-3": (35, -42, 140), "photo-4": (30, 30, 250)}

@@ -11,7 +11,8 @@ import geobench
 from fakes import write_picture
 from geobench.api import GeobenchError
 from geobench_tasks.places import Places
-from helpers import cli, run_tiny
+from helpers import run_tiny
+from processes import cli
 
 PLACES = ("0007", "7", "café", "NA", "1e3", "x y")
 HEADER = "path,place,view,split,latitude,longitude"

@@ -14,7 +14,7 @@ import geobench
 from geobench.api import Dataset, GeobenchError, Method, Perturbation, Sample, Split
 from geobench.reports.tracking import embedded_uri
 from geobench.results.store import Store
-from helpers import cli
+from processes import cli, python
 
 ROOT = Path(__file__).parents[1]
 
@@ -105,7 +105,8 @@ for name in ("eigen-thumbnail", "nearest-colour", "turn-and-compare", "tint", "q
 assert geobench.run("eigen-thumbnail", "quilts", perturb="tints", mlflow=False).retention[0].value > 50
 assert geobench.run("nearest-colour", "demo-categories", mlflow=False).score("map", "test").value > 60
 """
-    subprocess.run([sys.executable, "-c", f"import sys; sys.path.append('site')\n{script}"], check=True)
+    done = python(f"import sys; sys.path.append('site')\n{script}")
+    assert done.returncode == 0, done.stderr
 
     def command(*arguments):
         done = cli(*arguments, env={"PYTHONPATH": "site"})

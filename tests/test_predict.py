@@ -16,7 +16,8 @@ from geobench.api import GeobenchError
 from geobench.engine import decoding
 from geobench.pipeline import windows
 from geobench.results.store import Store
-from helpers import TINY, cli, run_tiny
+from helpers import TINY, run_tiny
+from processes import cli
 
 COLOURS = {"red": (230, 20, 20), "=blue": (20, 20, 230)}
 TILES = {"backbone": "test_resnet", "pretrained": False, "tile_size": 32}

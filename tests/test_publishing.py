@@ -10,7 +10,8 @@ import geobench
 from fakes import write_university1652
 from geobench.api import GeobenchError
 from geobench.results.store import Store
-from helpers import cli, run_tiny
+from helpers import run_tiny
+from processes import cli
 
 FEW_PHOTOS = {"task.photos": 40}
 

@@ -23,7 +23,8 @@ from geobench.reports.tracking import embedded_uri
 from geobench.results.store import Store
 from geobench_plugins.protocols import figures
 from geobench_plugins.protocols.retrieval import Retrieval
-from helpers import TINY_SDPL, cli, run_tiny, set_flags
+from helpers import TINY_SDPL, run_tiny, set_flags
+from processes import cli
 
 COMMITTED = Path(__file__).parents[1] / "leaderboards"
 

@@ -16,7 +16,8 @@ from geobench.api.config import parse_settings
 from geobench.pipeline.settings import lay_settings
 from geobench.results.store import Store
 from geobench.tasks import load_task
-from helpers import TINY, TINY_CLASSIFIERS, TINY_METHODS, TINY_SDPL, cli, run_tiny, set_flags
+from helpers import TINY, TINY_CLASSIFIERS, TINY_METHODS, TINY_SDPL, run_tiny, set_flags
+from processes import cli
 
 TASKS = Path(geobench_tasks.__file__).parent
 SMALL_TOWN = {"task.train_places": 4, "task.test_places": 3, "task.distractor_places": 0, "task.views": 1}

@@ -12,7 +12,8 @@ from geobench.reports.comparison import Difference, _corrected
 from geobench.reports.rows import find_row
 from geobench.reports.significance import Seeds, corrected, gap_between
 from geobench.results.store import Store
-from helpers import cli, run_tiny
+from helpers import run_tiny
+from processes import cli
 
 TRIALS = 1000
 PLACE_WEIGHTS = np.concatenate([*Resamples(np.arange(184)).weights()])

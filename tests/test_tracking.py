@@ -17,6 +17,7 @@ from geobench.results.store import Store
 from geobench.tasks import load_task
 from geobench_plugins.crossview.classification import PlaceClassification
 from helpers import TINY_SDPL, run_tiny
+from processes import python
 
 
 def runs_in(uri, task="university1652"):
@@ -199,7 +200,7 @@ report = trainer.report_curves
 trainer.report_curves = lambda own: (report(own), len(own["loss"]) == 2 and os.kill(os.getpid(), signal.SIGKILL))
 geobench.run("sdpl", "university1652", data={str(university)!r}, settings={settings}, device="cpu")
 """
-    assert subprocess.run([sys.executable, "-c", script], check=False).returncode == -9
+    assert python(script).returncode == -9
     client, (killed,) = runs_in(embedded_uri(Store()))
     assert len(client.get_metric_history(killed.info.run_id, "train/loss")) == 2
     with caplog.at_level("INFO", "geobench"):

@@ -9,7 +9,8 @@ from geobench.engine import devices, trainer
 from geobench.engine.layers import subsample_narrow_convolutions
 from geobench.engine.optimisation import TrainingConfig, lr_factor
 from geobench_plugins.crossview.classification import PlaceClassification
-from helpers import DEVICE, TINY_SDPL, cli, run_tiny, set_flags
+from helpers import DEVICE, TINY_SDPL, run_tiny, set_flags
+from processes import cli
 
 
 def count_steps(monkeypatch, interrupt_at=None):

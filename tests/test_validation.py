@@ -24,7 +24,8 @@ from geobench.pipeline.validation import Validator
 from geobench.reports.tracking import embedded_uri
 from geobench.results.store import Store
 from geobench.tasks import load_task
-from helpers import TINY, TINY_METHODS, cli, run_tiny, set_flags
+from helpers import TINY, TINY_METHODS, run_tiny, set_flags
+from processes import cli
 
 RECALL = "val_drone2sat/recall_at_1"
 

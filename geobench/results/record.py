@@ -81,7 +81,8 @@ class ProtocolInfo(BaseModel):
         if unknown := [metric for metric in main if metric not in protocol.metrics]:
             raise unknown_name(f"{protocol.__name__} metric", unknown[0], protocol.metrics)
         declared = {name: getattr(protocol, name) for name in cls.model_fields if name != "code"}
-        return cls(**declared | {"code": code, "main_metrics": main})
+        stored = cls(**declared | {"code": code, "main_metrics": main}).model_dump()
+        return cls(**stored)  # without what a record's file leaves out, so that it equals its copy
 
     @property
     def ranking(self) -> str:

@@ -1,0 +1,51 @@
+"""Runs the command line, or a script, in a process of its own.
+
+The process is forked from one that has imported the libraries, which saves several seconds each time. geobench itself
+is always imported anew. A test of what gets imported needs `subprocess` instead.
+"""
+
+import multiprocessing
+import os
+import runpy
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+FORKS = multiprocessing.get_context("forkserver")
+FORKS.set_forkserver_preload(
+    [
+        *("timm", "torch._dynamo", "sklearn.linear_model", "pandas", "cv2", "rasterio", "matplotlib.figure"),
+        *("mlflow", "mlflow.store.tracking.sqlalchemy_store", "typer"),
+    ]
+)
+
+
+def _child(script, arguments, environment, outputs):
+    os.environ.clear()
+    os.environ.update(environment)
+    sys.path[:0], sys.argv = ["", *filter(None, environment.get("PYTHONPATH", "").split(os.pathsep))], arguments
+    for descriptor, file in enumerate(outputs, 1):
+        os.dup2(os.open(file, os.O_WRONLY | os.O_CREAT), descriptor)
+    if script is None:
+        runpy.run_module("geobench", run_name="__main__")
+    else:
+        Path(file := outputs[0].with_name("script.py")).write_text(script)
+        runpy.run_path(str(file), run_name="__main__")
+
+
+def _forked(script, arguments, env):
+    with tempfile.TemporaryDirectory() as folder:
+        outputs, words = [Path(folder, name) for name in ("stdout", "stderr")], ["geobench", *map(str, arguments)]
+        process = FORKS.Process(target=_child, args=(script, words, os.environ | (env or {}), outputs))
+        process.start()
+        process.join()
+        return subprocess.CompletedProcess(words, process.exitcode, *(file.read_text() for file in outputs))
+
+
+def cli(*arguments, env=None):
+    return _forked(None, arguments, env)
+
+
+def python(script, *arguments):
+    return _forked(script, arguments, None)
