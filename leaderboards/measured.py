@@ -9,8 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from geobench.api.bootstrap import RESAMPLES, Replicate, percentile_interval
+from geobench.commands.sweep import Job
+from geobench.pipeline.conditions import parse_conditions
 from geobench.reports.rows import LeaderboardRow, find_row
-from geobench.results.record import CLEAN
+from geobench.results.record import CLEAN, Record
 from geobench.results.store import Store
 
 FOLDER = Path(__file__).parent
@@ -27,6 +29,16 @@ _LENDS_ITS_SPREAD = {"naip": ("sdpl", "lpn"), "ucmerced": ("probe",), "large-pho
 @cache
 def entry(task: str, name: str) -> LeaderboardRow:
     return find_row(STORE, name, task)
+
+
+def is_run_of(job: Job, record: Record) -> bool:
+    method = record.method
+    return (
+        (job.task, job.method, job.preset, job.seed) == (record.task.name, method.name, method.preset, record.seed)
+        and job.precision in (None, record.precision)
+        and method.changed.items() <= job.settings.items() <= method.config.items()
+        and {condition.name for condition in parse_conditions(job.perturb)[1:]} == record.conditions.keys()
+    )
 
 
 def _seeds(task: str, name: str, conditions: Sequence[str], less: Sequence[str]) -> NDArray[np.float64]:

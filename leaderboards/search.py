@@ -1,16 +1,15 @@
-"""Writes the winners of sweeps/naip-search.toml into the task naip. The rule is the best validation AP of drone2sat."""
+"""The results of sweeps/naip-search.toml. As a script, it prints the winners as recipes for a task file."""
 
 import json
 from collections import defaultdict
-from functools import cache
 
-from geobench.commands.sweep import Job, read_grids
+from claims import Rows
+from geobench.commands.sweep import read_grids
 from geobench.results.record import Record
-from measured import FOLDER, STORE
+from measured import FOLDER, STORE, is_run_of
 
-TASK_FILE = FOLDER.parent / "tasks/geobench_tasks/naip.toml"
-SEARCHED = ("optimizer", "lr", "body_lr_factor", "weight_decay", "augmentation")
-_HEADING = "# The best of each method's search on naip-val, written by leaderboards/search.py.\n"
+_SEARCHED = ("lr", "augmentation")
+_FAMILIES = {"resnet18": "cnn.", "vit_small_patch16_224": "transformer."}
 
 
 def merit(record: Record) -> float:
@@ -18,31 +17,33 @@ def merit(record: Record) -> float:
     return record.score("ap", "drone2sat").value
 
 
-def _is_run_of(job: Job, record: Record) -> bool:
-    method = record.method
-    is_same = (job.method, job.preset, job.seed) == (method.name, method.preset, record.seed)
-    return is_same and method.changed.items() <= job.settings.items() <= method.config.items() and not record.conditions
-
-
-@cache
 def candidates() -> dict[str, list[Record]]:
-    """By method and preset, the best first."""
+    """The records of each method and preset whose search is complete."""
     records, found = STORE.records("naip-val"), defaultdict(list)
     for job in (job for grid in read_grids(FOLDER / "sweeps/naip-search.toml", {}) for job in grid.jobs()):
         name = "/".join(filter(None, [job.method, job.preset]))
-        found[name] += (record for record in records if _is_run_of(job, record))
-    return {name: sorted(own, key=merit, reverse=True) for name, own in sorted(found.items())}
+        found[name].append(next((record for record in records if is_run_of(job, record)), None))
+    return {name: own for name, own in found.items() if all(own)}
 
 
-def with_recipes(task_file: str) -> str:
-    tables = []
-    for best, *_ in candidates().values():
-        config = best.method.config
-        family = {"resnet18": "cnn.", "vit_small_patch16_224": "transformer."}.get(config["backbone"].split(".")[0], "")
-        values = "".join(f"{key} = {json.dumps(config[key])}\n" for key in SEARCHED)
-        tables.append(f"[recipes.{family}{best.method.name}]\n{values}")
-    return task_file.partition(_HEADING)[0] + _HEADING + "\n".join(tables)
+def search() -> Rows:
+    scores = defaultdict(dict)
+    for name, records in candidates().items():
+        best = max(records, key=merit)
+        for record in records:
+            rate, augmentation = (record.method.config[key] for key in _SEARCHED)
+            stress = "**" * (record is best)
+            scores[f"`{name}`", f"`{augmentation}`"][rate] = f"{stress}{merit(record):.1f}{stress}"
+    rates = sorted({rate for own in scores.values() for rate in own})
+    headers = ["Method", "Augmentation", *(f"Rate {rate:g}" for rate in rates)]
+    return [headers, *([*key, *(own[rate] for rate in rates)] for key, own in scores.items())]
+
+
+def recipe(best: Record) -> str:
+    config = best.method.config
+    family = _FAMILIES.get(config["backbone"].split(".")[0], "")
+    return f"[recipes.{family}{best.method.name}]\n" + "".join(f"{k} = {json.dumps(config[k])}\n" for k in _SEARCHED)
 
 
 if __name__ == "__main__":
-    TASK_FILE.write_text(with_recipes(TASK_FILE.read_text("utf-8")), "utf-8")
+    print("\n".join(recipe(max(records, key=merit)) for records in candidates().values()), end="")

@@ -6,7 +6,6 @@ import pytest
 
 import geobench
 from geobench.commands.sweep import read_grids
-from geobench.pipeline.conditions import parse_conditions
 from geobench.results.store import Store
 
 FOLDER = Path(__file__).parents[1] / "leaderboards"
@@ -43,17 +42,13 @@ def test_the_docs_tables_are_what_the_records_give(monkeypatch):
         assert updated(page) == page
 
 
-def test_a_sweep_file_rebuilds_every_record():
+def test_a_sweep_file_rebuilds_every_record(monkeypatch):
+    monkeypatch.syspath_prepend(FOLDER)
+    from measured import is_run_of
+
     jobs = [job for file in FOLDER.glob("sweeps/*.toml") for grid in read_grids(file, {}) for job in grid.jobs()]
     for record in STORE.records():
-        method = record.method
-        assert any(
-            (job.task, job.method, job.preset, job.seed) == (record.task.name, method.name, method.preset, record.seed)
-            and job.precision in (None, record.precision)
-            and method.changed.items() <= job.settings.items() <= method.config.items()
-            and {condition.name for condition in parse_conditions(job.perturb)[1:]} == record.conditions.keys()
-            for job in jobs
-        ), record.name
+        assert any(is_run_of(job, record) for job in jobs), record.name
 
 
 def test_recorded_recalls_follow_from_the_per_query_ranks():
