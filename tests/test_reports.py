@@ -181,6 +181,8 @@ def test_few_curves_carry_their_names_their_units_and_the_scores_themselves(draw
     )
     assert len({line.get_color() for line in swapped.lines}) == len(swapped.lines) == 6
     names = {text.get_color(): text.get_text() for panel in swapped.figure.axes for text in panel.texts}
+    for panel in swapped.figure.axes:
+        assert {text.get_color() for text in panel.texts} <= {line.get_color() for line in panel.lines}
     scores = (
         geobench.load_results(COMMITTED, "ucmerced")
         .query("metric == 'map'")
@@ -229,6 +231,13 @@ def test_latex_has_the_chosen_metrics_with_the_best_in_bold():
     assert (best.count(r"\textbf"), other.count(r"\textbf"), r"\textbf{79.8$\pm$" in best) == (2, 0, True)
     with pytest.raises(geobench.GeobenchError, match=r"recall_at_1.*micro_f1"):
         geobench.report(metrics="recall_at_1", **options)
+
+
+def test_a_long_heading_has_no_empty_line_which_latex_would_refuse():
+    runs = ["label-correlation", "finetune/asymmetric"]
+    text = geobench.report(runs, task="ucmerced", out=COMMITTED, to="table.tex")[0].read_text()
+    assert r"\shortstack[r]{finetune/\\asymmetric}" in text
+    assert r"\\}" not in text
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs LaTeX with booktabs")

@@ -103,6 +103,9 @@ def test_the_verdict_on_committed_rows():
     assert verdict("frozen", "sdpl").startswith("sdpl beats frozen by 42.7 points in drone2sat R@1 (p ")
     assert verdict("sdpl", "lpn").startswith("lpn cannot be told from sdpl")
     assert "about these weights and not about the methods" in verdict("94ca9a89bdd0", "3f7c4d0988c9")
+    # Three seeds of a method that does not train say nothing of how much training varies.
+    assert "about these weights" in verdict("frozen", "mccg")
+    assert "about these weights" not in verdict("frozen", "aligned")
 
 
 def test_three_places_are_never_significant():

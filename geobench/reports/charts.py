@@ -73,12 +73,14 @@ def degradation(rows: Sequence[LeaderboardRow], split: str, metrics: Mapping[str
                 if len(points) > 1:
                     (drawn[row.name],) = panel.plot(*np.transpose(points), **line_style(index))
             panel.set(title=wrapped(title, 26), xlabel=_severity_axis(conditions[steps[1][1]]))
-            panel.set_xticks([at for at, _ in steps])
+            panel.set_xticks([at for at, _ in steps], [f"{at:g}" for at, _ in steps])
             panel.grid()
         for first in range(0, len(axes), across):
             axes[first].set_ylabel(declared.axis)
-            # Names stand beside the last panel of a line of panels, whose colours and markers they all share.
-            label_curves(axes[: first + across][-1], {k: v for own in curves[first:][:across] for k, v in own.items()})
+            named: set[str] = set()  # once in a line of panels, beside the last that has its curve
+            for panel, drawn in reversed([*zip(axes, curves, strict=True)][first : first + across]):
+                label_curves(panel, {name: curve for name, curve in drawn.items() if name not in named})
+                named |= drawn.keys()
         caption = f"{declared.title} as each perturbation grows from none."
         yield finish(figure, f"degradation-{split}-{metric}", _title(rows, split), caption)
 

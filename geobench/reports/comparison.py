@@ -9,7 +9,7 @@ import numpy as np
 
 from geobench.api import GeobenchError, Metric, Outcomes, Protocol, Replicate
 from geobench.reports.rows import LeaderboardRow, scored_alike
-from geobench.reports.significance import LEVEL, Seeds, corrected, gap_between, p_in_words
+from geobench.reports.significance import LEVEL, Seeds, corrected, gap_between, is_about_weights, p_in_words
 from geobench.reports.summary import task_title
 from geobench.reports.tables import Table
 from geobench.results.record import CLEAN, Record
@@ -90,6 +90,7 @@ def compare_rows(a: LeaderboardRow, b: LeaderboardRow, store: Store, suites: Map
     for row in (row for row in (a, b) if row.first.data.leaks):
         log.warning("%s does not compare fairly: %s.", row.name, "; ".join(row.first.data.leaks))
     protocol, differences = installed_protocol(a.first), list[Difference]()
+    headline, about_weights = (next(iter(a.first.data.splits)), CLEAN, a.protocol.ranking), False
     for split in a.first.data.splits:
         shared = [name for name in (CLEAN, *a.conditions) if a.by_seed(split, name) and b.by_seed(split, name)]
         shared = [name for name in shared if name == CLEAN or a.conditions[name].code == b.conditions[name].code]
@@ -105,7 +106,7 @@ def compare_rows(a: LeaderboardRow, b: LeaderboardRow, store: Store, suites: Map
                 second = Seeds(theirs[name][metric], bool(b.first.training))
                 gap = gap_between(first, second, a.first.data.splits[split].places)
                 differences.append(Difference(split, name, metric, first.mean, second.mean, *gap, gap.p_value))
-    headline = next(iter(a.first.data.splits)), CLEAN, a.protocol.ranking
+                about_weights |= (split, name, metric) == headline and is_about_weights(first, second)
     differences = _corrected(differences, headline, a.protocol.main_metrics)
     names = (f"{row.name} (seed {', '.join(map(str, sorted({r.seed for r in row.records})))})" for row in (a, b))
     return Comparison(
@@ -114,7 +115,7 @@ def compare_rows(a: LeaderboardRow, b: LeaderboardRow, store: Store, suites: Map
         task_title(a.first),
         differences,
         {m: a.protocol.metrics[m] for m in a.protocol.main_metrics},
-        _verdict(a, b, next((line for line in differences if line[:3] == headline), None)),
+        _verdict(a, b, next((line for line in differences if line[:3] == headline), None), about_weights),
     )
 
 
@@ -125,7 +126,7 @@ def _corrected(lines: Sequence[Difference], headline: tuple[str, str, str], show
     return [line._replace(p_value=p) for line, p in zip(lines, p_values, strict=True)]
 
 
-def _verdict(a: LeaderboardRow, b: LeaderboardRow, line: Difference | None) -> str:
+def _verdict(a: LeaderboardRow, b: LeaderboardRow, line: Difference | None, about_weights: bool) -> str:
     metric = a.ranking_metric
     if line is None:
         return f"There is no verdict, since a run has no {metric.title}."
@@ -133,15 +134,14 @@ def _verdict(a: LeaderboardRow, b: LeaderboardRow, line: Difference | None) -> s
     leader, other = names if (line.difference >= 0) == metric.higher_is_better else names[::-1]
     size = f"{metric.difference(abs(line.difference))} in {line.split} {metric.title}"
     p = p_in_words(line.p_value)
-    seeds = [len(row.by_seed(line.split)) for row in (a, b)]
-    if max(seeds) == 1 and (a.first.training or b.first.training):
+    if about_weights:
         outcome = (
             f"beat those of {other} by"
             if line.p_value < LEVEL
             else f"cannot be told from those of {other}, with a lead of"
         )
         return (
-            f"The weights of {leader} {outcome} {size} ({p}). With one seed a side, this is a verdict about these "
+            f"The weights of {leader} {outcome} {size} ({p}). With one seed of training, this is a verdict about these "
             "weights and not about the methods: train three seeds of each to compare those."
         )
     if line.p_value < LEVEL:

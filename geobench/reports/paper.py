@@ -1,12 +1,12 @@
 """LaTeX tables for a two-column paper. They need the package booktabs, and no other."""
 
+import math
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import pairwise, product
 
 from geobench.api import Metric
-from geobench.engine.threads import batched
 from geobench.reports.rows import Estimate, LeaderboardRow, all_conditions
 from geobench.reports.standings import Ranking, rows_of
 from geobench.reports.summary import condition_only_tables, condition_title, footnote, task_title
@@ -34,7 +34,7 @@ _WIDTHS = (
 )
 _REGULAR = 0.89
 """The width of regular type, as a share of bold's."""
-_MOST_LINES, _HEADER_LETTERS, _UNBROKEN = 50, 10, 5
+_MOST_LINES, _HEADER_LETTERS, _UNBROKEN = 46, 10, 5
 _LEGEND = "In percent unless a unit is given. After ± is the standard deviation over seeds, and the best is in bold."
 
 Score = Callable[[LeaderboardRow], Estimate | None]
@@ -112,7 +112,7 @@ def _width(text: str) -> float:
 def _header_lines(header: str) -> list[str]:
     lines = [""]
     for word in re.findall(rf" ?[^ /:,_]{{0,{_HEADER_LETTERS + 5}}}[/:,_]?", header):
-        if lines[-1] and len(lines[-1] + word) > _HEADER_LETTERS:
+        if word.strip() and lines[-1] and len(lines[-1] + word) > _HEADER_LETTERS:
             lines.append("")
         lines[-1] += word
     return [line.strip() for line in lines]
@@ -131,10 +131,28 @@ def _floats(table: Table) -> Iterator[str]:
         if parts[-1] and _NAMES + width + sum(widths[own] for own in parts[-1]) > _PAGE - _NAMES / 2:
             parts.append([])
         parts[-1].append(column)
-    pieces = ((columns, rows) for columns in parts for rows in batched(_filled(table.rows, columns), _MOST_LINES))
-    for number, (columns, rows) in enumerate(pieces):
+    title = table.title
+    for columns in parts:
         taken = sum(widths[own] for own in columns)
-        yield _float(table, columns, rows, taken, f"{table.title}{', continued' * bool(number)}. {table.note}")
+        width = _COLUMN if _NAMES + taken <= _COLUMN else _PAGE
+        heading = max(len(_header_lines(table.headers[n])) for n in columns)
+        for rows in _pages(_filled(table.rows, columns), width - taken, _MOST_LINES - heading):
+            yield _float(table, columns, rows, taken, width, f"{title}. {table.note}")
+            title = f"{table.title}, continued"
+
+
+def _pages(rows: Sequence[Sequence[str]], names_width: float, lines: int) -> Iterator[list[Sequence[str]]]:
+    """As many rows at a time as fit into so many lines, once their names have wrapped."""
+    page, left = list[Sequence[str]](), lines
+    for row in rows:
+        height = 2 if isinstance(row[0], Subheading) else math.ceil(_width(row[0]) / names_width) or 1
+        if page and height > left:
+            yield page
+            page, left = [], lines
+        page.append(row)
+        left -= height
+    if page:
+        yield page
 
 
 def _filled(rows: Sequence[Sequence[str]], columns: Sequence[int]) -> list[Sequence[str]]:
@@ -143,9 +161,11 @@ def _filled(rows: Sequence[Sequence[str]], columns: Sequence[int]) -> list[Seque
     return [row for row, following in pairwise([*kept, [""]]) if len(row) > 1 or len(following) > 1]
 
 
-def _float(table: Table, columns: Sequence[int], rows: Sequence[Sequence[str]], taken: float, caption: str) -> str:
+def _float(
+    table: Table, columns: Sequence[int], rows: Sequence[Sequence[str]], taken: float, width: int, caption: str
+) -> str:
     """The names take the width that the other columns leave, and wrap within it."""
-    kind, width = ("table", _COLUMN) if _NAMES + taken <= _COLUMN else ("table*", _PAGE)
+    kind = "table" if width == _COLUMN else "table*"
     headers = (r"\\".join(map(escape_latex, _header_lines(table.headers[n]))) for n in columns)
     lines = [" & ".join([escape_latex(table.headers[0]), *(rf"\shortstack[r]{{{own}}}" for own in headers)]) + r" \\"]
     lines.append(r"\midrule")

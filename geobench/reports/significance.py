@@ -55,6 +55,11 @@ def gap_between(a: Seeds, b: Seeds, places: int) -> Gap:
     return Gap(value, min(low, value - reach), max(high, value + reach), max(p, by_t))
 
 
+def is_about_weights(a: Seeds, b: Seeds) -> bool:
+    """Whether a side trains, but no seeds show how much the luck of training matters."""
+    return (a.trains or b.trains) and not _seed_variance(a, b)[1]
+
+
 def _seed_variance(*sides: Seeds) -> tuple[float, int]:
     """Of the difference of the means, with its degrees of freedom. It is pooled, so a lone seed borrows the other's."""
     varying = [side.replicates[:, 0] for side in sides if side.trains or np.ptp(side.replicates[:, 0])]

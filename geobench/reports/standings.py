@@ -11,7 +11,7 @@ import numpy as np
 from geobench.api import GeobenchError, Metric
 from geobench.api.config import as_typed
 from geobench.reports.rows import LeaderboardRow
-from geobench.reports.significance import LEVEL, Gap, Seeds, corrected, gap_between, p_in_words
+from geobench.reports.significance import LEVEL, Gap, Seeds, corrected, gap_between, is_about_weights, p_in_words
 from geobench.reports.summary import explained, footnote, task_title
 from geobench.reports.tables import Bold, Subheading, Table
 from geobench.results.store import Store
@@ -33,7 +33,7 @@ class Standing(NamedTuple):
     gap: Gap | None
     """The leader's score less its own. The p-value is corrected for the number of rows."""
     is_about_weights: bool = False
-    """Whether the luck of training is unknown, since it and the leader have one seed each."""
+    """Whether the luck of training is unknown, since neither it nor the leader was trained with several seeds."""
 
     @property
     def is_tied(self) -> bool:
@@ -73,7 +73,7 @@ class Ranking(NamedTuple):
                 lead + f", as is that over {'one more run' if rest == 1 else f'{rest} more runs'}" * bool(rest) + "."
             )
         if any(own.is_about_weights for own in others):
-            sentences.append("Where both runs have one seed, that is about their weights and not about the methods.")
+            sentences.append("Where training had only one seed, that is about those weights and not about the methods.")
         return " ".join(sentences)
 
 
@@ -118,7 +118,7 @@ def ranked_table(groups: Sequence[Ranking], metrics: Mapping[str, Metric]) -> Ta
         if gap:
             low, high = sorted([sign * gap.low, sign * gap.high])
             real = "may be chance" if standing.is_tied else "for these weights" if standing.is_about_weights else "yes"
-            behind = [f"{abs(gap.value):.2f} ({low:.1f} to {high:.1f})", f"{real} ({p_in_words(gap.p_value)})"]
+            behind = [f"{abs(gap.value):.2f} ({low:z.1f} to {high:z.1f})", f"{real} ({p_in_words(gap.p_value)})"]
         cells = [Bold(score) if standing.rank == 1 else score, *behind]
         cells += (str(row.estimate(metric, split) or "") for metric in others)
         return [standing.place, row.name, *cells, str(len(row.by_seed(split)))]
@@ -146,16 +146,14 @@ def _standings(rows: Sequence[LeaderboardRow], split: str, store: Store) -> list
     scores = [round(_badness(row, split), 9) for row in ranked]
     ranks = {score: rank for rank, score in reversed([*enumerate(scores, 1)])}
     seeds, places = [_seeds(row, split, store) for row in ranked], rows[0].first.data.splits[split].places
-    gaps = {n: gap_between(seeds[0], own, places) for n, own in enumerate(seeds) if n and seeds[0] and own}
+    pairs = {n: (seeds[0], own) for n, own in enumerate(seeds) if n and seeds[0] and own}
+    gaps = {n: gap_between(*pair, places) for n, pair in pairs.items()}
     p_values = corrected([gap.p_value for gap in gaps.values()])
     gaps = {n: gap._replace(p_value=p) for (n, gap), p in zip(gaps.items(), p_values, strict=True)}
-
-    def is_about_weights(row: LeaderboardRow) -> bool:
-        pair = rows[0], row
-        return all(len(own.by_seed(split)) == 1 for own in pair) and any(own.first.training for own in pair)
-
     return [
-        Standing(row, ranks[scores[n]] if n < len(ranked) else None, gaps.get(n), n in gaps and is_about_weights(row))
+        Standing(
+            row, ranks[scores[n]] if n < len(ranked) else None, gaps.get(n), n in pairs and is_about_weights(*pairs[n])
+        )
         for n, row in enumerate(rows)
     ]
 

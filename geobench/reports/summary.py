@@ -169,7 +169,7 @@ def condition_only_tables(rows: Sequence[LeaderboardRow], splits: Iterable[str] 
 def _cell(row: LeaderboardRow, metric: str, split: str, condition: str) -> str:
     if (estimate := row.estimate(metric, split, condition)) is None:
         return ""
-    return str(estimate) if condition == CLEAN else f"{estimate} ({row.change(metric, split, condition):+.2f})"
+    return str(estimate) if condition == CLEAN else f"{estimate} ({row.change(metric, split, condition):+z.2f})"
 
 
 def label_tables(rows: Sequence[LeaderboardRow]) -> Iterator[Table]:
