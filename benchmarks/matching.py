@@ -20,7 +20,7 @@ import numpy as np
 import rasterio
 from PIL import Image
 from rasterio.windows import Window
-from timing import each_in_a_new_process, median_seconds, peak_mebibytes, write_test_folders
+from timing import each_in_a_new_process, peak_mebibytes, seconds_of, write_test_folders
 
 import geobench
 from geobench.engine.geodesy import similarity
@@ -32,10 +32,6 @@ from geobench_plugins.aligned.poses import warp
 DIRECTIONS = ((37_855, 951), (51_355, 701))
 """University-1652's photos and tiles in drone2sat and in sat2drone."""
 FOOTPRINT, HEIGHT, PHOTOS = (120, 90), 125, 30  # metres
-
-
-def seconds_of(work) -> float:
-    return median_seconds(work, repeats=1, warm_up=False)
 
 
 def retrieval(folder: Path, _: np.ndarray) -> Iterator[str]:

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 import rasterio
-from matching import generated_picture, seconds_of
+from matching import generated_picture
 from PIL import Image
 from rasterio.windows import Window
 from tabulate import tabulate
-from timing import each_in_a_new_process, peak_mebibytes
+from timing import each_in_a_new_process, peak_mebibytes, seconds_of
 
 import geobench
 from geobench.engine.threads import keep_freed_memory

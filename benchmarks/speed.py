@@ -16,7 +16,7 @@ import timm
 import torch
 from methods import PAIRS, TimedLoader, images_of, time_step, untrained
 from tabulate import tabulate
-from timing import matrix_product_rate, median_seconds, write_jpegs, write_test_folders
+from timing import matrix_product_rate, median_seconds, seconds_of, write_jpegs, write_test_folders
 from torch.utils.flop_counter import FlopCounterMode
 
 import geobench
@@ -40,10 +40,6 @@ AUGMENTATIONS = [
 """Each with the size and the pairs in a step of a recipe that uses it."""
 
 
-def once(work) -> float:
-    return median_seconds(work, repeats=1, warm_up=False)
-
-
 def run(method: str, data: Path, runtime: Runtime, settings: dict | None = None, **options):
     """A whole run from an empty output folder."""
     with tempfile.TemporaryDirectory() as out:
@@ -65,18 +61,18 @@ def embedding_rows(data: Path, runtime: Runtime) -> Iterator[Row]:
     with torch.no_grad(), FlopCounterMode(display=False) as counter:
         baseline.eval()(torch.zeros(1, 3, 512, 512, device=device))
     files, rate = [*images_below(folder := data / "test/query_drone")], matrix_product_rate(device)
-    theirs = once(lambda: plain.embed(baseline, folder, 512, True, device)) / len(files)
+    theirs = seconds_of(lambda: plain.embed(baseline, folder, 512, True, device)) / len(files)
     for label, own in compiled_or_not(runtime):
         method = untrained("sdpl", own)
         method.load(method.save())
-        start = once(lambda m=method: m.embed(images_of(files[: 4 if device == "cpu" else 64])))
-        ours = once(lambda m=method: m.embed(images_of(files))) / len(files)
+        start = seconds_of(lambda m=method: m.embed(images_of(files[: 4 if device == "cpu" else 64])))
+        ours = seconds_of(lambda m=method: m.embed(images_of(files))) / len(files)
         share = 2 * counter.get_total_flops() / 1e9 / ours / rate
         remark = f"{share:.0%} of {rate:,.0f} GFLOP/s" + f"; compiling takes {start:.0f} s" * own.compile
         yield f"SDPL, one file to its descriptor{label}", ours, theirs, remark
     ours, theirs = (
-        once(lambda: run("sdpl", data, runtime)),
-        once(lambda: plain.evaluate(baseline, data, 512, True, device)),
+        seconds_of(lambda: run("sdpl", data, runtime)),
+        seconds_of(lambda: plain.evaluate(baseline, data, 512, True, device)),
     )
     yield "SDPL, both directions", ours, theirs, f"{len([*images_below(data / 'test')]):,} files"
 
@@ -126,8 +122,8 @@ def feeding_rows(files: list[Path], runtime: Runtime) -> Iterator[tuple[str, ...
 def sample4geo_rows(data: Path, runtime: Runtime) -> Iterator[Row]:
     model = timm.create_model("convnext_base", num_classes=0).to(runtime.device)
     ours, theirs = (
-        once(lambda: run("sample4geo", data, runtime)),
-        once(lambda: plain.evaluate(model, data, 384, False, runtime.device)),
+        seconds_of(lambda: run("sample4geo", data, runtime)),
+        seconds_of(lambda: plain.evaluate(model, data, 384, False, runtime.device)),
     )
     yield "Sample4Geo, both directions", ours, theirs, ""
 
@@ -155,14 +151,14 @@ def scoring_rows(device: str) -> Iterator[Row]:
         arrays = (queries, places, gallery, gallery_places)
         ours = median_seconds(lambda a=arrays: measure(Retrieval(), Retrieval().evaluate(*stored_split(*a))))
         outcomes = Retrieval().evaluate(*stored_split(*arrays))
-        intervals = once(lambda o=outcomes: measure(Retrieval(), o))
+        intervals = seconds_of(lambda o=outcomes: measure(Retrieval(), o))
         tenth = (
             torch.from_numpy(queries[::10]).to(device),
             places[::10],
             torch.from_numpy(gallery).to(device),
             gallery_places,
         )
-        theirs = 10 * once(lambda a=tenth: plain.score(*a))
+        theirs = 10 * seconds_of(lambda a=tenth: plain.score(*a))
         yield f"Scoring {len(queries):,} x {len(gallery):,}", ours, theirs, f"intervals take {intervals:.2f} s"
 
 

@@ -16,15 +16,16 @@ from geobench.engine.layers import linear
 from geobench.engine.threads import map_quick
 
 
-def median_seconds(work: Callable[[], object], repeats: int = 3, warm_up: bool = True) -> float:
-    if warm_up:
-        work()
-    seconds = []
-    for _ in range(repeats):
-        started = time.perf_counter()
-        work()
-        seconds.append(time.perf_counter() - started)
-    return statistics.median(seconds)
+def seconds_of(work: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    work()
+    return time.perf_counter() - started
+
+
+def median_seconds(work: Callable[[], object], repeats: int = 3) -> float:
+    """After one call to warm it up."""
+    work()
+    return statistics.median(seconds_of(work) for _ in range(repeats))
 
 
 def matrix_product_rate(device: str = "cpu", side: int = 4096) -> float:
