@@ -1,12 +1,16 @@
 import re
 import shutil
+import tomllib
 from pathlib import Path
 
 import pytest
 
 import geobench
+from geobench.api import Runtime
 from geobench.commands.sweep import read_grids
+from geobench.pipeline.settings import lay_settings
 from geobench.results.store import Store
+from geobench.tasks import load_task
 
 FOLDER = Path(__file__).parents[1] / "leaderboards"
 STORE = Store(FOLDER)
@@ -49,6 +53,19 @@ def test_a_sweep_file_rebuilds_every_record(monkeypatch):
     jobs = [job for file in FOLDER.glob("sweeps/*.toml") for grid in read_grids(file, {}) for job in grid.jobs()]
     for record in STORE.records():
         assert any(is_run_of(job, record) for job in jobs), record.name
+
+
+def test_the_searchs_recipes_give_a_task_the_settings_of_the_best_tries(monkeypatch):
+    monkeypatch.syspath_prepend(FOLDER)
+    from search import candidates, merit, recipe
+
+    best = [max(records, key=merit) for records in candidates().values()]
+    task = load_task("naip-val")
+    task = task.model_copy(update={"recipes": task.recipes | tomllib.loads("".join(map(recipe, best)))["recipes"]})
+    assert best
+    for method in (record.method for record in best):
+        config = lay_settings(method.name, Runtime(), method.preset, task=task).config
+        assert (config.lr, config.augmentation) == (method.config["lr"], method.config["augmentation"])
 
 
 def test_recorded_recalls_follow_from_the_per_query_ranks():
