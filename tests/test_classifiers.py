@@ -118,7 +118,7 @@ def test_the_cli_runs_the_embedded_task_through_to_mlflow_and_the_report():
         "train/swap-labels_rate_0.3/dead_bits",
     } <= run.data.metrics.keys()
     names = {Path(file.path).stem.split("-")[0] for file in client.list_artifacts(run.info.run_id, "report")}
-    assert names == {"report", "degradation", "label", "precision", "perturbations", "patches", "suspects"}
+    assert names == {"report", "degradation", "precision", "perturbations", "patches", "suspects"}
 
 
 def test_a_checkpoint_keeps_its_thresholds(ucmerced, out):

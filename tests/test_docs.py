@@ -68,6 +68,7 @@ def desk(tmp_path_factory):
 )
 def test_quick_commands_run_as_written(page, desk, monkeypatch):
     monkeypatch.chdir(desk)
+    printed = ""
     for info, block in blocks(page):
         if len(info) == 2 and "." in info[1]:
             Path(info[1]).write_text(block)
@@ -78,8 +79,9 @@ def test_quick_commands_run_as_written(page, desk, monkeypatch):
             for program, *arguments in commands(block):
                 done = cli(*arguments)
                 assert (program, done.returncode) == ("geobench", 0), done.stdout + done.stderr
+                printed += done.stdout
     if page.name == "plugins.md":
-        assert "| histogram" in done.stdout
+        assert "| histogram" in printed
         client = MlflowClient(embedded_uri(Store()))
         runs = client.search_runs([client.get_experiment_by_name("demo").experiment_id])
         assert [run.data.params["method"] for run in runs].count("histogram") == 1

@@ -24,7 +24,7 @@ class Estimate(NamedTuple):
     low: float
     high: float
     spread: float | None
-    """The standard deviation over seeds, if there are several and they can differ."""
+    """The standard deviation over seeds, if there are several."""
 
     def __str__(self) -> str:
         return f"{self.value:.2f}" + ("" if self.spread is None else f" ± {self.spread:.2f}")
@@ -90,8 +90,7 @@ class LeaderboardRow:
         if not (scores := self._scores(metric, split, condition, label)):
             return None
         values, lows, highs = zip(*((score.value, score.low, score.high) for score in scores.values()), strict=True)
-        can_vary = len(values) > 1 and (self.first.training or len({*values}) > 1)
-        spread = statistics.stdev(values) if can_vary else None
+        spread = statistics.stdev(values) if len(values) > 1 else None
         return Estimate(statistics.fmean(values), statistics.fmean(lows), statistics.fmean(highs), spread)
 
     def change(self, metric: str, split: str, condition: str) -> float:
