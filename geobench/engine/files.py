@@ -72,7 +72,17 @@ def unchanged(files: Sequence[SourceFile]) -> Iterator[None]:
 
 
 def is_library_file(path: Path) -> bool:
-    return not {"site-packages", "dist-packages"}.isdisjoint(path.parts) or path.is_relative_to(_STANDARD_LIBRARY)
+    if not {"site-packages", "dist-packages"}.isdisjoint(path.parts) or path.is_relative_to(_STANDARD_LIBRARY):
+        return True
+    folders = (folder for entry in sys.path if (folder := Path(entry).absolute()) in path.parents)
+    return any(path.relative_to(folder).parts[0] in _installed_in(folder) for folder in folders)
+
+
+@cache
+def _installed_in(folder: Path) -> set[str]:
+    """The names that `pip install --target` has put there, as is usual on clusters."""
+    listings = (own.read_text("utf-8") for own in folder.glob("*.dist-info/RECORD"))
+    return {name for listing in listings for name in re.findall(r"^[^/,\n]+", listing, re.MULTILINE)}
 
 
 @contextmanager
