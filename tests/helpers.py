@@ -6,7 +6,7 @@ from torch.nn import functional as F
 from torchvision.transforms import v2
 
 import geobench
-from geobench.api import Runtime, Sample
+from geobench.api import Method, Runtime, Sample
 from geobench.engine.images import ImageList, PerturbedSample
 from geobench.engine.ranking import dot_products
 from geobench.pipeline.settings import lay_settings
@@ -38,6 +38,15 @@ TINY_CLASSIFIERS = {
     "finetune": TINY | {"epochs": 8, "body_lr_factor": 1},
     "tile-mil": {"backbone": "test_resnet", "pretrained": False, "tile_size": 64, "steps": 100},
 }
+
+
+def thumbnails(images):
+    return np.array([images.read(index, size=4).ravel() - 127.5 for index in range(len(images))])
+
+
+class Thumbnail(Method):
+    def embed(self, images):
+        return thumbnails(images)
 
 
 class Contrastive(Trainable):

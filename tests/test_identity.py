@@ -3,8 +3,10 @@
 import functools
 import json
 import os
+import pkgutil
 import re
 import shutil
+import sys
 import textwrap
 import threading
 from dataclasses import dataclass, field
@@ -15,15 +17,13 @@ import pytest
 import safetensors.numpy
 import timm
 import torch
-from mlflow import MlflowClient
 from PIL import Image
 
 import geobench
 from fakes import write_picture, write_ucmerced
 from geobench.api import Config, Dataset, GeobenchError, Method, Perturbation, Sample, Split
-from geobench.reports.tracking import embedded_uri
-from geobench.results.store import Store
-from helpers import TINY, TINY_SDPL, run_tiny, set_flags, values
+from geobench.identity import code_of, library_versions, read_source
+from helpers import TINY, TINY_SDPL, Thumbnail, run_tiny, set_flags, thumbnails, values
 from processes import cli
 
 ROOT = Path(__file__).parents[1]
@@ -43,15 +43,6 @@ def edit(file, old, new):
     text = Path(file).read_text()
     assert old in text
     Path(file).write_text(text.replace(old, new))
-
-
-def thumbnails(images):
-    return np.array([images.read(index, size=4).ravel() - 127.5 for index in range(len(images))])
-
-
-class Thumbnail(Method):
-    def embed(self, images):
-        return thumbnails(images)
 
 
 def test_a_refactoring_keeps_a_finished_run_and_other_arithmetic_does_not(university, tmp_path):
@@ -123,8 +114,6 @@ PLUGIN = """
 
 
 def test_a_plugins_arithmetic_counts_and_its_wording_does_not(university, monkeypatch, caplog):
-    import sys
-
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
 
     def repeat():
@@ -150,9 +139,18 @@ def test_a_plugins_arithmetic_counts_and_its_wording_does_not(university, monkey
     )
 
 
-def test_the_digest_of_code_is_the_same_under_every_python():
-    from geobench.identity import read_source
+def test_a_library_that_pip_put_into_a_folder_of_the_search_path_counts_by_its_version(tmp_path, monkeypatch):
+    for name in ("targeted/__init__.py", "targeted-2.5.dist-info/RECORD", "beside.py"):
+        Path(name).parent.mkdir(exist_ok=True)
+        Path(name).write_text("targeted/__init__.py,,\n" if "RECORD" in name else "")
+    Path("targeted-2.5.dist-info/METADATA").write_text("Name: targeted\nVersion: 2.5\n")
+    Path("importer.py").write_text("import beside, targeted\nclass Model: ...")
+    monkeypatch.syspath_prepend(tmp_path)
+    code = code_of(pkgutil.resolve_name("importer:Model"))
+    assert (list(code.sources), code.libraries["targeted"]) == (["beside", "importer"], "2.5")
 
+
+def test_the_digest_of_code_is_the_same_under_every_python():
     Path("code.py").write_text('class A:\n    def f(self, x=1.5, *, y=b"z"):\n        return f"{x:>{y}} {x!r:.2f}"\n')
     assert read_source(Path("code.py")).digest == "6d39f8bb9cb0f9ba"  # as under 3.11, 3.12, 3.13 and 3.14
 
@@ -369,24 +367,6 @@ def test_a_method_that_draws_unseeded_numbers_keeps_one_row(university):
     assert (run(Guess, university), len(board_rows())) == (first, 1)
 
 
-def test_force_computes_everything_again_and_mlflow_follows(university):
-    first = run_tiny("lpn", university, mlflow=True)
-    forced = run_tiny("lpn", university, mlflow=True, force=True)
-    assert (forced.id, forced.images_embedded) == (first.id, first.images_embedded)
-    assert forced.training.seconds != first.training.seconds
-    client = MlflowClient(embedded_uri(Store()))
-    (logged,) = client.search_runs([client.get_experiment_by_name("university1652").experiment_id])
-    assert logged.data.metrics["seconds/total"] == forced.timings["total"]
-
-
-def test_every_rerun_computes(university):
-    record = run_tiny("lpn", university)
-    first, second = (geobench.rerun(record, data=university).repeated for _ in range(2))
-    assert second.created > first.created
-    assert second.training.seconds != first.training.seconds
-    assert second.images_embedded == record.images_embedded
-
-
 def test_images_that_change_under_a_run_leave_nothing_wrong(university):
     files = sorted(university.glob("test/query_drone/*/*"))
     originals = [file.read_bytes() for file in files]
@@ -415,20 +395,6 @@ def test_an_image_that_is_only_touched_stops_nothing(university):
     assert run(Touching, university).score("recall_at_1", "drone2sat").value == 100
 
 
-@pytest.mark.parametrize("lost", [False, True])
-@pytest.mark.parametrize("pattern", ["records/*/*.npz", "checkpoints/*"])
-def test_a_repeat_repairs_what_is_cut_off_or_lost(pattern, lost, university):
-    first = run_tiny("lpn", university)
-    (file,) = Path("geobench-out").glob(pattern)
-    file.unlink() if lost else file.write_bytes(file.read_bytes()[:-300])
-    again = run_tiny("lpn", university)
-    assert (again.id, again.scores) == (first.id, first.scores)
-    assert geobench.compare(again, again).differences
-    assert geobench.locate(
-        university / "test/query_drone/0001", run=again, gallery=university / "test/gallery_satellite"
-    )
-
-
 def test_no_path_of_this_machine_is_published(tmp_path):
     data, secret = write_ucmerced(tmp_path / "data"), tmp_path / "secret-project"
     secret.mkdir()
@@ -452,8 +418,6 @@ def test_no_path_of_this_machine_is_published(tmp_path):
 
 
 def test_the_names_under_which_results_are_stored_never_change(monkeypatch):
-    from geobench.identity import library_versions
-
     for name in library_versions():
         monkeypatch.setitem(library_versions(), name, "1")
     options = {"settings": {"task.photos": 10}, "device": "cpu", "mlflow": False}

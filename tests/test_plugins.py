@@ -11,7 +11,7 @@ from mlflow import MlflowClient
 from sklearn.metrics import roc_auc_score
 
 import geobench
-from geobench.api import Dataset, GeobenchError, Method, Perturbation, Sample, Split
+from geobench.api import Dataset, GeobenchError, Perturbation, Sample, Split
 from geobench.reports.tracking import embedded_uri
 from geobench.results.store import Store
 from processes import cli, python
@@ -20,12 +20,6 @@ ROOT = Path(__file__).parents[1]
 
 
 pytestmark = pytest.mark.usefixtures("own_registry")
-
-
-class Thumbnail(Method):
-    def embed(self, images):
-        rows = np.array([images.read(index, size=4).ravel() - 127.5 for index in range(len(images))])
-        return rows / np.linalg.norm(rows, axis=1, keepdims=True)
 
 
 class Invert(Perturbation):

@@ -19,18 +19,10 @@ from geobench.api import Config, Dataset, GeobenchError, Method, Perturbation, S
 from geobench.registry import installed
 from geobench.reports.tracking import embedded_uri
 from geobench.results.store import Store
-from helpers import run_tiny
+from geobench_plugins.protocols.retrieval import Retrieval
+from helpers import Embedded, Thumbnail, run_tiny, scores_of, thumbnails
 
 pytestmark = pytest.mark.usefixtures("own_registry")
-
-
-def thumbnails(images):
-    return np.array([images.read(index, size=4).ravel() - 127.5 for index in range(len(images))])
-
-
-class Thumbnail(Method):
-    def embed(self, images):
-        return thumbnails(images)
 
 
 def run(method, data, task="university1652", **options):
@@ -296,9 +288,6 @@ def test_a_faulty_search_is_named(answer, message, university):
 
 @given(st.integers(0, 10_000))
 def test_several_graded_and_ignored_answers_equal_a_loop_and_scikit_learn(seed):
-    from geobench_plugins.protocols.retrieval import Retrieval
-    from helpers import Embedded, scores_of
-
     rng = np.random.default_rng(seed)
     similarity, grades = rng.random((6, 14)), rng.choice([0, 0, 0, 0.3, 0.6, 1], (6, 14))
     ignored = rng.random((6, 14)) < 0.2
