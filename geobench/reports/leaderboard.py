@@ -148,7 +148,7 @@ def _by_condition(split: str, rows: list[LeaderboardRow]) -> Iterator[Table]:
         lines = [
             [row.name, *(str(row.estimate(metric, split, name) or "") for name in (CLEAN, *tested))] for row in rows
         ]
-        yield Table(f"{rows[0].protocol.metrics[metric].heading} under each condition", headers, lines)
+        yield Table(f"{rows[0].ranking_metric.heading} under each condition", headers, lines)
 
 
 def _facts(row: LeaderboardRow, records_link: str) -> list[str]:

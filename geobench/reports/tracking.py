@@ -7,8 +7,7 @@ import re
 import tempfile
 import time
 import uuid
-from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
@@ -19,10 +18,18 @@ from geobench.api.errors import first_line
 from geobench.engine.files import atomic_write, unwatched
 from geobench.engine.progress import activity
 from geobench.identity import digest
+from geobench.reports.mlflow_entries import (
+    Point,
+    curve_points,
+    description,
+    keyed,
+    run_metrics,
+    run_name,
+    run_parameters,
+    run_tags,
+)
 from geobench.reports.mlflow_store import ARTIFACTS, finished_runs, follow_move, local_path, set_aside_if_damaged
-from geobench.reports.summary import meanings, shown_metrics, task_description
-from geobench.reports.tables import escape_markdown
-from geobench.results.record import CLEAN, Record, StartedRun
+from geobench.results.record import Record, StartedRun
 from geobench.results.store import Store
 
 log = logging.getLogger(__name__)
@@ -34,13 +41,9 @@ ENVIRONMENT_DEFAULTS = {
     "MLFLOW_SQLALCHEMYSTORE_POOLCLASS": "NullPool",  # a kept connection would go on writing to a file that has moved
 }
 SECONDS_BETWEEN_UPDATES = 2.0
-_BY_LABEL = "by_label"
 _DESCRIPTION, _DESCRIBED, _LONGEST_TAG = "mlflow.note.content", "mlflow.geobench.description_digest", 5000
 _OF_THE_RUN = ("method", "preset", "seed", "precision")  # a setting of such a name gives way to the run's own
 _DATABASE_SCHEMES = ("sqlite", "postgresql", "mysql", "mssql")
-
-Point = tuple[str, int, float]
-"""A metric's name, a step and a value."""
 
 
 def tracking_uri(store: Store, requested: str | None = None) -> str:
@@ -125,7 +128,7 @@ class _LiveRun:
 
     def update(self, condition: str, curves: Curves) -> None:
         if self._run_id and time.monotonic() - self._updated >= SECONDS_BETWEEN_UPDATES:
-            new = {*_keyed(_curve_points(condition, curves))} - self._logged
+            new = {*keyed(curve_points(condition, curves))} - self._logged
             with self._writing():
                 _log(self._client, self._run_id, sorted(new), {})
             self._logged, self._updated = self._logged | new, time.monotonic()
@@ -175,8 +178,7 @@ def _connect(store: Store, uri: str, lost: Sequence[Record]) -> Any:
     client = _client(uri)
     if is_database(uri):
         follow_move(uri, store.root, _is_embedded(store, uri))
-    for record in lost:
-        _logged_run(client, record, store, uri)
+    _log_runs(client, lost, store, uri, {})
     return client
 
 
@@ -187,9 +189,16 @@ def _log_records(records: Sequence[Record], store: Store, uri: str, files: Mappi
         records = [record for record in records if not _is_whole(record, store, *finished.get(record.id, (0, "")))]
         if not records:
             return
-    client = _connect(store, uri, lost)
+    _log_runs(_connect(store, uri, lost), records, store, uri, files)
+
+
+def _log_runs(client: Any, records: Sequence[Record], store: Store, uri: str, files: Mapping[str, bytes]) -> None:
+    experiments = {}
+    for task, last in {record.task.name: record for record in records}.items():
+        experiments[task] = _experiment(client, task, store, uri)
+        _describe(client, experiments[task], last)
     for record in records:
-        _put_artifacts(client, _logged_run(client, record, store, uri), files)
+        _put_artifacts(client, _logged_run(client, experiments[record.task.name], record, store), files)
 
 
 def _put_artifacts(client: Any, run: Any, files: Mapping[str, bytes]) -> None:
@@ -242,9 +251,7 @@ def _create_embedded_store(store: Store) -> None:
             unfinished.unlink()
 
 
-def _logged_run(client: Any, record: Record, store: Store, uri: str) -> Any:
-    experiment = _experiment(client, record.task.name, store, uri)
-    _describe(client, experiment, record)
+def _logged_run(client: Any, experiment: str, record: Record, store: Store) -> Any:
     earlier = client.search_runs([experiment], f"tags.record = '{record.id}'")
     ended, copy = _end_time(record), {f"{record.id}.json": record.model_dump_json(indent=2).encode()}
     if current := [run for run in earlier if run.info.status == "FINISHED" and run.info.end_time >= ended]:
@@ -258,10 +265,11 @@ def _logged_run(client: Any, record: Record, store: Store, uri: str) -> Any:
 
     started, logged = ended - int(record.timings["total"] * 1000), _logged_points(client, live) if live else set()
     try:
-        info = live.info if live else client.create_run(experiment, started, _tags(record), _run_name(record)).info
-        for key, value in (_tags(record) | {"mlflow.runName": _run_name(record)}).items() if live else ():
+        info = live.info if live else client.create_run(experiment, started, run_tags(record), run_name(record)).info
+        for key, value in (run_tags(record) | {"mlflow.runName": run_name(record)}).items() if live else ():
             client.set_tag(info.run_id, key, value)
-        _log(client, info.run_id, [own for own in _keyed(_metrics(record)) if own not in logged], _parameters(record))
+        points = [own for own in keyed(run_metrics(record)) if own not in logged]
+        _log(client, info.run_id, points, run_parameters(record))
         _put_artifacts(client, info, copy)
         client.set_terminated(info.run_id, "FINISHED", ended)
     except BaseException:
@@ -285,20 +293,7 @@ def _experiment(client: Any, name: str, store: Store, uri: str) -> str:
 
 def _describe(client: Any, experiment: str, record: Record) -> None:
     """Unless a user has written a description of their own."""
-    protocol, split = record.protocol, next(iter(record.data.splits))
-    ranking, metrics = protocol.metrics[protocol.ranking], shown_metrics(protocol, record.all_scores)
-    paragraphs = [
-        task_description(record.task.name),
-        f"Runs are ranked by {ranking.title} of {split}, where {'higher' if ranking.higher_is_better else 'lower'} is "
-        f"better. It is logged first, as {_keyed([_ranking_point(record, 0)])[0][0]}. Every score is logged as "
-        f"SPLIT/METRIC, for the splits {', '.join(record.data.splits)}. Runs compare only if their tags task_version "
-        "and data_fingerprint are the same.",
-    ]
-    meant = meanings(record)
-    listed = (", ".join(filter(None, [f"{name}: {own.axis}", meant.get(name)])) for name, own in metrics.items())
-    text = "\n\n".join(
-        [*map(escape_markdown, filter(None, paragraphs)), "\n".join(f"- {escape_markdown(own)}" for own in listed)]
-    )
+    text = description(record)
     tags = client.get_experiment(experiment).tags
     if (now := tags.get(_DESCRIPTION)) != text[:_LONGEST_TAG] and (now is None or digest(now) == tags.get(_DESCRIBED)):
         client.set_experiment_tag(experiment, _DESCRIPTION, text[:_LONGEST_TAG])
@@ -313,88 +308,3 @@ def latest_runs_page(store: Store, uri: str) -> str:
         ours = "tags.`mlflow.source.name` = 'geobench'"
         runs = client.search_runs(experiments, ours, max_results=1, order_by=["start_time DESC"]) if experiments else []
     return f"/#/experiments{f'/{runs[0].info.experiment_id}/runs' if runs else ''}?workflowType=machine_learning"
-
-
-def _ranking_point(record: Record, value: float) -> Point:
-    """MLflow lists metrics in the order of their names, so this one's begins with a digit."""
-    return f"0_ranking/{next(iter(record.data.splits))}/{record.protocol.ranking}", 0, value
-
-
-def _run_name(record: Record) -> str:
-    marked = record.data.synthetic or record.data.composed or record.data.official is False
-    return f"{record.name[:180]} seed={record.seed}" + (f" ({record.data.status})" if marked else "")
-
-
-def _parameters(record: Record) -> dict[str, Any]:
-    run = {"method": record.method.name, "preset": record.method.preset, "seed": record.seed}
-    return record.method.config | run | {"precision": record.precision}
-
-
-def _tags(record: Record) -> dict[str, str]:
-    return {
-        "record": record.id,
-        "task_version": str(record.task.version),
-        "data": record.data.status,
-        "data_fingerprint": record.data.fingerprint[:12],
-        "weights_digest": record.weights.digest[:12],
-        "code": record.method.code,
-        "ranking_metric": record.protocol.ranking,
-        **({"leaks": "; ".join(record.data.leaks)} if record.data.leaks else {}),
-        "hardware": record.hardware,
-        "mlflow.source.name": "geobench",
-    }
-
-
-def _metrics(record: Record) -> Iterator[Point]:
-    main = record.protocol.main_metrics
-    clean = {(score.split, score.metric): score.value for score in record.all_scores if score.condition == CLEAN}
-    if (headline := clean.get((next(iter(record.data.splits)), record.protocol.ranking))) is not None:
-        yield _ranking_point(record, headline)
-    series: dict[tuple[str, int], float] = {}
-    for score in record.all_scores:
-        if score.condition == CLEAN:
-            yield f"{score.split}/{score.metric}", 0, score.value
-        elif score.metric in main:
-            yield f"{score.split}/{score.condition}/{score.metric}", 0, score.value
-            if (info := record.conditions[score.condition]).severity and (score.split, score.metric) in clean:
-                name = f"by_severity/{score.split}/{info.series}/{score.metric}"
-                series |= {(name, 0): clean[score.split, score.metric], (name, round(info.severity)): score.value}
-    yield from ((*key, value) for key, value in sorted(series.items()))
-    yield from ((f"retention/{s.split}/{s.condition}/{s.metric}", 0, s.value) for s in record.retention)
-    yield from ((f"seconds/{stage}", 0, seconds) for stage, seconds in record.timings.items())
-    for s in (score for score in record.label_scores if score.condition == CLEAN):
-        yield f"{_BY_LABEL}/{s.metric}/{s.label}", 0, s.value
-    fits = {CLEAN: record.training} | {name: info.training for name, info in record.conditions.items()}
-    for condition, training in fits.items():
-        yield from _curve_points(condition, training.curves if training else {})
-
-
-def _curve_points(condition: str, curves: Curves) -> Iterator[Point]:
-    prefix = "train" if condition == CLEAN else f"train/{condition}"
-    for name, curve in curves.items():
-        epochs = curves.get("val_epoch", ()) if name.startswith("val_") else ()
-        steps = epochs if len(epochs) == len(curve) else range(1, len(curve) + 1)
-        points = zip(steps, curve, strict=True) if name != "val_epoch" else ()
-        yield from ((f"{prefix}/{name}", int(epoch), float(value)) for epoch, value in points)
-
-
-def _keyed(points: Iterable[Point]) -> list[Point]:
-    points = list(points)
-    keys = _metric_keys({name for name, _, _ in points})
-    return [(keys[name], step, value) for name, step, value in points]
-
-
-def _metric_keys(names: Collection[str]) -> dict[str, str]:
-    """Names that would share a key get a digest, but for one that needed no change."""
-    keys = {}
-    for name in names:
-        *folders, label = name.split("/", 2)
-        is_label = folders[:1] == [_BY_LABEL]
-        keys[name] = _safe("/".join([*folders, re.sub("[./]", "_", label[:100]) if is_label else label]))[:240]
-    counts = Counter(keys.values())
-    return {name: key if counts[key] == 1 or key == name else f"{key}-{digest(name)[:6]}" for name, key in keys.items()}
-
-
-def _safe(name: str) -> str:
-    """MLflow rejects a whole batch for one name with other characters."""
-    return re.sub(r"[^\w./-]+", "_", name.replace(")", ""))
