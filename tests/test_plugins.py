@@ -14,6 +14,7 @@ import geobench
 from geobench.api import Dataset, GeobenchError, Perturbation, Sample, Split
 from geobench.reports.tracking import embedded_uri
 from geobench.results.store import Store
+from helpers import Thumbnail
 from processes import cli, python
 
 ROOT = Path(__file__).parents[1]
