@@ -13,6 +13,8 @@ from geobench.reports import tracking
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+if "HF_HUB_ETAG_TIMEOUT" in os.environ:  # a wait of more than 24 days overflows the hub's HTTP client
+    os.environ["HF_HUB_ETAG_TIMEOUT"] = str(min(int(os.environ["HF_HUB_ETAG_TIMEOUT"]), 2_000_000))
 
 
 @pytest.fixture(autouse=True)
