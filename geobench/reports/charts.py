@@ -69,9 +69,11 @@ def degradation(rows: Sequence[LeaderboardRow], split: str, metrics: Mapping[str
         for panel, (title, steps) in zip(axes, series.items(), strict=True):
             curves.append(drawn := {})
             for index, row in enumerate(rows):
-                points = [(at, own.value) for at, name in sorted(steps) if (own := row.estimate(metric, split, name))]
+                points = {at: own for at, name in sorted(steps) if (own := row.estimate(metric, split, name))}
                 if len(points) > 1:
-                    (drawn[row.name],) = panel.plot(*np.transpose(points), **line_style(index))
+                    values, *interval = np.transpose([(own.value, own.low, own.high) for own in points.values()])
+                    (drawn[row.name],) = panel.plot([*points], values, **line_style(index))
+                    panel.fill_between([*points], *interval, color=drawn[row.name].get_color(), alpha=0.1, linewidth=0)
             panel.set(title=wrapped(title, 26), xlabel=_severity_axis(conditions[steps[1][1]]))
             panel.set_xticks([at for at, _ in steps], [f"{at:g}" for at, _ in steps])
             panel.grid()
@@ -81,7 +83,7 @@ def degradation(rows: Sequence[LeaderboardRow], split: str, metrics: Mapping[str
             for panel, drawn in reversed([*zip(axes, curves, strict=True)][first : first + across]):
                 label_curves(panel, {name: curve for name, curve in drawn.items() if name not in named})
                 named |= drawn.keys()
-        caption = f"{declared.title} as each perturbation grows from none."
+        caption = f"{declared.title} as each perturbation grows from none. A band is a 95% interval."
         yield finish(figure, f"degradation-{split}-{metric}", _title(rows, split), caption)
 
 
