@@ -16,7 +16,7 @@ from PIL import Image
 
 import geobench
 from fakes import EXAMPLE
-from geobench.commands import report
+from geobench.commands import report_contents
 from geobench.engine import figures as drawing
 from geobench.reports.paper import escape_latex
 from geobench.reports.tracking import embedded_uri
@@ -136,13 +136,13 @@ def test_latex_specials_are_escaped():
 @pytest.fixture
 def drawn(monkeypatch):
     """By name, the figures of each page that is written."""
-    found, render = {}, report.render_page
+    found, render = {}, report_contents.render_page
 
     def keeping(rows, ranked, drawings, notes):
         found.update({own.name: own.figure for own in drawings})
         return render(rows, ranked, drawings, notes)
 
-    monkeypatch.setattr(report, "render_page", keeping)
+    monkeypatch.setattr(report_contents, "render_page", keeping)
     return found
 
 
