@@ -11,7 +11,8 @@ from torch.nn import functional as F
 
 from geobench.api import Embeddings, GeobenchError, Images, Pixels, Resize, Runtime
 from geobench.engine.devices import autocast, compiled, to_device, tuned_backend
-from geobench.engine.layers import fold_batch_norm, multiply_with_onednn
+from geobench.engine.layers import fold_batch_norm, use_faster_layers
+from geobench.engine.winograd import WinogradConv
 
 # A CPU is fastest while its activations stay in cache; a GPU needs enough work to hide its launches.
 _PIXELS_PER_BATCH = {"cpu": 2 * 512**2, "mps": 16 * 512**2, "cuda": 64 * 512**2}
@@ -22,8 +23,11 @@ def prepare_for_inference(network: nn.Module, backbone: nn.Module, runtime: Runt
     """Freeze `network` and speed it up, in place. It cannot be trained or saved afterwards."""
     network.eval().requires_grad_(False)
     fold_batch_norm(backbone)
-    multiply_with_onednn(network, runtime)
+    use_faster_layers(network, runtime)
     network.to(runtime.device).to(memory_format=torch.channels_last)
+    for conv in network.modules():
+        if isinstance(conv, WinogradConv):
+            conv.freeze()
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """Faster or safer forms of a network's layers, which give the same results."""
 
 from collections import Counter
+from typing import Any
 
 import torch
 from timm.layers import BatchNormAct2d
@@ -9,6 +10,7 @@ from torch.nn import functional as F
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from geobench.api import Runtime
+from geobench.engine.winograd import WinogradConv
 
 _FEWEST_ROWS = 64  # below this, repacking the weights costs more than it saves
 _DILATION = (2, 2)
@@ -43,8 +45,8 @@ def fold_batch_norm(model: nn.Module) -> None:
         if type(norm) not in (nn.BatchNorm2d, BatchNormAct2d):
             continue
         (source,) = node.all_input_nodes
-        conv = modules.get(source)
-        if type(conv) is nn.Conv2d and len(source.users) == calls[conv] == calls[norm] == 1:
+        conv: Any = modules.get(source)
+        if type(conv) in (nn.Conv2d, WinogradConv) and len(source.users) == calls[conv] == calls[norm] == 1:
             model.set_submodule(str(source.target), fuse_conv_bn_eval(conv, norm))  # type: ignore[arg-type]
             model.set_submodule(str(node.target), getattr(norm, "act", nn.Identity()))
 
@@ -75,14 +77,20 @@ def subsample_narrow_convolutions(model: nn.Module) -> None:
             conv.__class__ = _SubsampledConv if conv.padding == (0, 0) else nn.Conv2d
 
 
-def _prefers_onednn(runtime: Runtime) -> bool:
-    has_wide_vectors = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
-    return has_wide_vectors and runtime.device == "cpu" and runtime.precision == "float32"
-
-
-def multiply_with_onednn(model: nn.Module, runtime: Runtime) -> None:
+def use_faster_layers(model: nn.Module, runtime: Runtime) -> None:
     """In place. Parameters and their names stay as they are."""
-    for module in model.modules() if _prefers_onednn(runtime) else ():
+    if (runtime.device, runtime.precision) != ("cpu", "float32"):
+        return
+    vectors = torch.backends.cpu.get_cpu_capability()
+    if vectors == "AVX512" and torch.backends.mkldnn.is_available():
+        _multiply_with_onednn(model)
+    elif vectors == "AVX2" and not runtime.compile:  # there torch's matrix products are as fast as its convolutions
+        for conv in filter(WinogradConv.can_replace, model.modules()):
+            conv.__class__ = WinogradConv
+
+
+def _multiply_with_onednn(model: nn.Module) -> None:
+    for module in model.modules():
         if type(module) is nn.Linear:
             module.__class__ = _ConvolvedLinear
         elif type(module) is nn.Conv2d and module.kernel_size == module.stride == (1, 1) and module.in_channels >= 16:

@@ -27,7 +27,7 @@ from geobench.engine.devices import (
 )
 from geobench.engine.distributed import mean_over_processes
 from geobench.engine.files import atomic_write
-from geobench.engine.layers import multiply_with_onednn, subsample_narrow_convolutions
+from geobench.engine.layers import subsample_narrow_convolutions, use_faster_layers
 from geobench.engine.optimisation import TrainingConfig, lr_factor, make_optimizer
 from geobench.engine.progress import progress_bar, report_curves
 from geobench.engine.validation import Validation
@@ -79,7 +79,7 @@ def train(
         log.warning("lr is 0, so training will change no weight.")
     layout = memory_format(runtime) if channels_last else torch.preserve_format
     objective.to(runtime.device).to(memory_format=layout).train()
-    multiply_with_onednn(objective, runtime)
+    use_faster_layers(objective, runtime)
     subsample_narrow_convolutions(objective)
     # Processes share the gradients of only those parameters that learn at this point, and a hook may thaw more.
     frozen = [

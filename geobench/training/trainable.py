@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from geobench.api import Embeddings, EmbedOnly, FitOnly, GeobenchError, Images, Weights
 from geobench.engine import inference
-from geobench.engine.layers import multiply_with_onednn
+from geobench.engine.layers import use_faster_layers
 from geobench.engine.modules import ModuleConfig, adapt_to_size, timm_parts, timm_preprocessing, vectors
 from geobench.engine.state import load_state, save_state
 from geobench.training.pairs import PairConfig, PairMethod, layers_of
@@ -109,7 +109,7 @@ class Trainable(PairMethod):
     def load(self, weights: Weights) -> None:
         self.network = self._initial_network()
         load_state(self.network, weights, f"the model of {type(self).__name__}")
-        multiply_with_onednn(self.network.to(self.runtime.device), self.runtime)
+        use_faster_layers(self.network.to(self.runtime.device), self.runtime)
 
     def embed(self, images: Images) -> Embeddings:
         config = self.config
