@@ -25,6 +25,13 @@ def variant(record, name, value, version=1, **data):
     return record.model_copy(update={"name": name, "scores": scores, "task": task, "data": data})
 
 
+def test_a_name_stands_for_its_runs_on_the_newest_version_of_a_task(record):
+    store = Store("versions")
+    for name, version in (("mine", 2), ("mine", 10), ("mine", 1), ("left behind", 1)):
+        store.copy(variant(record, name, 50, version).model_copy(update={"id": f"{name[0]}{version}"}), Store())
+    assert [[own.id for own in store.find_records(name)] for name in ("mine", "left behind")] == [["m10"], ["l1"]]
+
+
 def test_only_like_runs_rank_together(record):
     other_splits = {name: info.model_copy(update={"fingerprint": "z"}) for name, info in record.data.splits.items()}
     records = [

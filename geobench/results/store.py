@@ -188,7 +188,9 @@ class Store:
 def _called(text: str, records: Sequence[Record]) -> list[Record]:
     named = [record for record in records if record.name == text]
     if named := named or [record for record in records if record.name.startswith(f"{text} (")]:  # less its marks
-        return named
+        versions = {(record.task.name, record.task.version) for record in named}
+        newest = dict(sorted(versions))
+        return [record for record in named if record.task.version == newest[record.task.name]]
     by_id = [record for record in records if len(text) >= 4 and record.id.startswith(text.lower())]
     if len(by_id) > 1:
         raise GeobenchError(f"Both {by_id[0].id} and {by_id[1].id} start with {text}. Give more of the id.")
