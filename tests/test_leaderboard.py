@@ -30,6 +30,7 @@ def test_a_name_stands_for_its_runs_on_the_newest_version_of_a_task(record):
     for name, version in (("mine", 2), ("mine", 10), ("mine", 1), ("left behind", 1)):
         store.copy(variant(record, name, 50, version).model_copy(update={"id": f"{name[0]}{version}"}), Store())
     assert [[own.id for own in store.find_records(name)] for name in ("mine", "left behind")] == [["m10"], ["l1"]]
+    assert "left behind" not in geobench.report(out="versions", to="newest.md")[0].read_text()
 
 
 def test_only_like_runs_rank_together(record):

@@ -12,7 +12,7 @@ from geobench.reports import tracking
 from geobench.reports.comparison import require_comparable
 from geobench.reports.rows import Scoring, scored_alike
 from geobench.results.record import Record
-from geobench.results.store import PathLike, RunName, Store, optional_path
+from geobench.results.store import PathLike, RunName, Store, of_newest_versions, optional_path
 
 log = logging.getLogger(__name__)
 
@@ -44,6 +44,8 @@ def report(
     named = [runs] if isinstance(runs, str | os.PathLike | Record) else list(runs)
     chosen = [name for text in ([metrics] if isinstance(metrics, str) else metrics) for name in text.split(",")]
     records = [record for run in named for record in store.find_records(run, task)] or store.all_records(task)
+    if file and not named:
+        records = of_newest_versions(records)
     if named or file:
         require_comparable(records)
     alike: dict[Scoring, dict[str, Record]] = {}

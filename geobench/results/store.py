@@ -185,12 +185,16 @@ class Store:
         return found
 
 
+def of_newest_versions(records: Sequence[Record]) -> list[Record]:
+    """Of each task, those of the newest version among them."""
+    newest = dict(sorted({(record.task.name, record.task.version) for record in records}))
+    return [record for record in records if record.task.version == newest[record.task.name]]
+
+
 def _called(text: str, records: Sequence[Record]) -> list[Record]:
     named = [record for record in records if record.name == text]
     if named := named or [record for record in records if record.name.startswith(f"{text} (")]:  # less its marks
-        versions = {(record.task.name, record.task.version) for record in named}
-        newest = dict(sorted(versions))
-        return [record for record in named if record.task.version == newest[record.task.name]]
+        return of_newest_versions(named)
     by_id = [record for record in records if len(text) >= 4 and record.id.startswith(text.lower())]
     if len(by_id) > 1:
         raise GeobenchError(f"Both {by_id[0].id} and {by_id[1].id} start with {text}. Give more of the id.")
