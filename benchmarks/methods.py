@@ -80,9 +80,9 @@ def time_method(label: str, files: list[Path]) -> list[str]:
     method, images = untrained(label, Runtime(), **({"test_scale": 1} if label == "qdfl" else {})), images_of(files)
     rate = partial(matrix_product_rate, side=2048)  # before and after each timing, since a shared machine drifts
     size, rates = method.config.image_size, [rate()]
-    step = time_step(method, files, epochs=2).wall
     with torch.no_grad(), sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
         method.network.eval()(torch.zeros(1, size, size, 3, dtype=torch.uint8))
+    step = time_step(method, files, epochs=2).wall  # after the count, since it swaps in cheaper layers
     method.load(method.save())
     rates.append(rate())
     each = median_seconds(lambda: method.embed(images), repeats=1) / len(images)

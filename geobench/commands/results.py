@@ -59,7 +59,7 @@ def load_results(out: PathLike | None = None, task: str | None = None) -> "pd.Da
             **{"task": record.task.name, "name": record.name, "method": method.name, "preset": method.preset},
             **{"seed": record.seed, "id": record.id, "created": record.created, "code": method.code},
             **{"precision": record.precision, "data": data.status, "fingerprint": data.fingerprint[:12]},
-            **{"leaked": bool(data.leaks), "settings": method.config},
+            **{"leaked": bool(data.leaks), "settings": method.config, "task_version": record.task.version},
         }
 
     return pd.DataFrame(
