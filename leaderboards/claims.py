@@ -15,6 +15,7 @@ from measured import (
     MAIN_DIAGONAL,
     NOISY,
     OTHER_DIAGONAL,
+    SHARED_RECIPE,
     SHIFTS,
     STORE,
     VERY_NOISY,
@@ -26,7 +27,7 @@ from measured import (
 
 Rows = list[list[str]]
 VIT = "backbone=vit_small_patch16_224.augreg_in21k_ft_in1k"
-naip, ucmerced, large = (partial(with_seed_noise, task) for task in ("naip", "ucmerced", "large-photos"))
+naip, ucmerced, large = (partial(with_seed_noise, task) for task in (SHARED_RECIPE, "ucmerced", "large-photos"))
 
 
 def _claims(*claims: tuple[str, str, str, Replicate]) -> Rows:
@@ -43,8 +44,19 @@ def _gap(score, a: str, b: str, *conditions: str) -> Replicate:
     return score(a, *conditions) - score(b, *conditions)
 
 
-def _loses_less(a: str, b: str) -> Replicate:
-    return naip(a, *SHIFTS, less=[CLEAN]) - naip(b, *SHIFTS, less=[CLEAN])
+def _loses_less(a: str, b: str, score=naip) -> Replicate:
+    return score(a, *SHIFTS, less=[CLEAN]) - score(b, *SHIFTS, less=[CLEAN])
+
+
+def searched_recipes() -> Rows:
+    score = partial(with_seed_noise, "naip v2")
+    gap = partial(_gap, score)
+    return _claims(
+        ("SDPL beats LPN", "`sdpl` - `lpn`", "+7.2, VII", gap("sdpl", "lpn")),
+        ("SDPL loses less than LPN", "`lpn`'s loss - `sdpl`'s", "+15.5, VII", _loses_less("sdpl", "lpn", score)),
+        ("SDPL beats no partition", "`sdpl` - `instance`", "", gap("sdpl", "instance")),
+        ("Sample4Geo beats that baseline", "`sample4geo` - `instance`", "", gap("sample4geo", "instance")),
+    )
 
 
 def sdpl_parts() -> Rows:
@@ -85,7 +97,7 @@ def geometry() -> Rows:
 def distractors() -> Rows:
     rows = [["Method", "drone2sat", "sat2drone"]]
     for name in ("fsra", "sdpl", "lpn", "sample4geo", "frozen"):
-        row, cells = entry("naip", name), []
+        row, cells = entry(SHARED_RECIPE, name), []
         for split in rows[0][1:]:
             seeds = [measure(Retrieval(), STORE.outcomes(record, split)) for record in row.by_seed(split).values()]
             gains = [seed["recall_at_1_no_distractors"] - seed["recall_at_1"] for seed in seeds]
@@ -196,6 +208,6 @@ def robustness() -> Rows:
 
 
 TABLES = (
-    *(sdpl_parts, sdpl_shifts, geometry, distractors, recipe_choice, recipe_result),
+    *(searched_recipes, sdpl_parts, sdpl_shifts, geometry, distractors, recipe_choice, recipe_result),
     *(dmcmf_ablations, refinement, remedies, robustness, sensitivity, resolution),
 )

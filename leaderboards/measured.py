@@ -22,13 +22,26 @@ MAIN_DIAGONAL = ("shift:x=100,y=100", "shift:x=-100,y=-100")
 OTHER_DIAGONAL = ("shift:x=100,y=-100", "shift:x=-100,y=100")
 SHIFTS = HORIZONTAL + MAIN_DIAGONAL + OTHER_DIAGONAL
 NOISY, VERY_NOISY = "swap-labels:rate=0.113", "swap-labels:rate=0.3"
-_LENDS_ITS_SPREAD = {"naip": ("sdpl", "lpn"), "ucmerced": ("probe",), "large-photos": ("probe",)}
+SHARED_RECIPE = "naip v1"
+"""The version in which all methods had the same rate and augmentation."""
+_LENDS_ITS_SPREAD = {SHARED_RECIPE: ("sdpl", "lpn"), "ucmerced": ("probe",), "large-photos": ("probe",)}
 """To a row that has one seed."""
+
+
+class _OneVersion(Store):
+    def __init__(self, version: int) -> None:
+        super().__init__(FOLDER)
+        self._version = version
+
+    def records(self, task: str | None = None) -> list[Record]:
+        return [record for record in super().records(task) if record.task.version == self._version]
 
 
 @cache
 def entry(task: str, name: str) -> LeaderboardRow:
-    return find_row(STORE, name, task)
+    """Of the newest version that has the row, unless `task` names one."""
+    task, _, version = task.partition(" v")
+    return find_row(_OneVersion(int(version)) if version else STORE, name, task)
 
 
 def is_run_of(job: Job, record: Record) -> bool:

@@ -28,7 +28,7 @@ _BLOCK = re.compile(r"(<!-- generated: (\w+) -->\n).*?(<!-- /generated -->)", re
 
 def headline() -> claims.Rows:
     """A backbone's methods stand together, since the backbone can matter more than the method."""
-    rows = [["Backbone", "Method", "Recall@1 (95% interval)", "Photo moved 100 px off centre", "Seeds"]]
+    rows = [["Backbone", "Method", "Recall@1 (95% interval)", "Photo moved 100 px off centre", "Recipe", "Seeds"]]
     by_score = sorted(_HEADLINE, key=lambda name: -ranking("naip", name)[0])
     for backbone, title in _BACKBONES.items():
         for name in by_score:
@@ -37,7 +37,8 @@ def headline() -> claims.Rows:
                 clean, seeds = row.estimate("recall_at_1", "drone2sat"), row.by_seed("drone2sat")
                 score = f"{clean.value:.1f} ({clean.low:.1f} to {clean.high:.1f})"
                 shifted = f"{ranking('naip', name, *SHIFTS)[0]:.1f}" if row.first.conditions else "not measured"
-                rows.append([title, _HEADLINE[name], score, shifted, str(len(seeds))])
+                recipe = "none" if not row.first.training else "shared" if row.first.task.version == 1 else "searched"
+                rows.append([title, _HEADLINE[name], score, shifted, recipe, str(len(seeds))])
     return rows
 
 

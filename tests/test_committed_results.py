@@ -1,6 +1,6 @@
 import re
 import shutil
-import tomllib
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -55,17 +55,21 @@ def test_a_sweep_file_rebuilds_every_record(monkeypatch):
         assert any(is_run_of(job, record) for job in jobs), record.name
 
 
-def test_the_searchs_recipes_give_a_task_the_settings_of_the_best_tries(monkeypatch):
+def test_naip_gives_each_searched_method_its_best_try_and_ranks_no_other_that_trains(monkeypatch):
     monkeypatch.syspath_prepend(FOLDER)
     from search import candidates, merit, recipe
 
-    best = [max(records, key=merit) for records in candidates().values()]
-    task = load_task("naip-val")
-    task = task.model_copy(update={"recipes": task.recipes | tomllib.loads("".join(map(recipe, best)))["recipes"]})
-    assert best
+    task, best = load_task("naip"), [max(records, key=merit) for records in candidates().values()]
+    assert (FOLDER.parent / "tasks/geobench_tasks/naip.toml").read_text().endswith("\n".join(map(recipe, best)))
     for method in (record.method for record in best):
         config = lay_settings(method.name, Runtime(), method.preset, task=task).config
         assert (config.lr, config.augmentation) == (method.config["lr"], method.config["augmentation"])
+
+    def recipe_of(record):
+        return record.method.name, *(record.method.config[key] for key in ("backbone", "lr", "augmentation"))
+
+    trained = [record for record in STORE.records("naip") if record.task.version == task.version and record.training]
+    assert {(recipe_of(record), record.seed) for record in trained} == {*product(map(recipe_of, best), range(3))}
 
 
 def test_recorded_recalls_follow_from_the_per_query_ranks():

@@ -126,7 +126,7 @@ def test_all_scores_load_as_a_data_frame(university):
         assert own.value.to_dict() == values(record.all_scores)
         assert {*zip(own.seed, own.method, own.unit, strict=True)} == {(record.seed, "frozen", "%")}
     committed = geobench.load_results(out=Path(__file__).parents[1] / "leaderboards", task="naip")
-    sdpl = committed.query(
+    sdpl = committed[committed.task_version == 1].query(
         "name == 'sdpl' and split == 'drone2sat' and condition == 'clean' and metric == 'recall_at_1'"
     )
     assert sdpl.value.mean() == pytest.approx(65.35, abs=0.01)

@@ -9,7 +9,7 @@ from fakes import write_picture, write_university1652
 from geobench.api import GeobenchError, Resamples, bootstrap
 from geobench.api.bootstrap import p_value, percentile_interval, share_interval
 from geobench.reports.comparison import Difference, _corrected
-from geobench.reports.rows import find_row
+from geobench.reports.rows import group_records
 from geobench.reports.significance import Seeds, corrected, gap_between
 from geobench.results.store import Store
 from helpers import run_tiny
@@ -69,7 +69,8 @@ def simulated_row(rng, difficulty, seeds, skill=0.0):
 
 def test_the_simulated_seeds_vary_as_much_as_the_committed_ones():
     store, rng = Store(Path(__file__).parents[1] / "leaderboards"), np.random.default_rng(0)
-    spreads = [find_row(store, name, "naip").estimate("recall_at_1", "drone2sat").spread for name in ("sdpl", "lpn")]
+    rows = group_records(record for record in store.records("naip") if record.task.version == 1)
+    spreads = [row.estimate("recall_at_1", "drone2sat").spread for row in rows if row.name in ("sdpl", "lpn")]
     simulated = simulated_row(rng, simulated_queries(rng), 300).replicates[:, 0].std()
     assert simulated == pytest.approx(np.mean(np.square(spreads)) ** 0.5, rel=0.15)
 
@@ -100,11 +101,11 @@ def test_the_verdict_on_committed_rows():
     def verdict(a, b):
         return geobench.compare(a, b, task="naip", out=Path(__file__).parents[1] / "leaderboards").verdict
 
-    assert verdict("frozen", "sdpl").startswith("sdpl beats frozen by 42.7 points in drone2sat R@1 (p ")
+    assert verdict("frozen", "sdpl").startswith("sdpl beats frozen by 41.4 points in drone2sat R@1 (p ")
     assert verdict("sdpl", "lpn").startswith("lpn cannot be told from sdpl")
     assert "about these weights and not about the methods" in verdict("94ca9a89bdd0", "3f7c4d0988c9")
     # Three seeds of a method that does not train say nothing of how much training varies.
-    assert "about these weights" in verdict("frozen", "mccg")
+    assert "about these weights" in verdict("frozen", "3cabf4f15ef7")
     assert "about these weights" not in verdict("frozen", "aligned")
 
 
