@@ -102,7 +102,7 @@ def test_the_verdict_on_committed_rows():
         return geobench.compare(a, b, task="naip", out=Path(__file__).parents[1] / "leaderboards").verdict
 
     assert verdict("frozen", "sdpl").startswith("sdpl beats frozen by 41.4 points in drone2sat R@1 (p ")
-    assert verdict("sdpl", "lpn").startswith("lpn cannot be told from sdpl")
+    assert verdict("sdpl", "lpn").startswith("sdpl cannot be told from lpn")
     assert "about these weights and not about the methods" in verdict("94ca9a89bdd0", "3f7c4d0988c9")
     # Three seeds of a method that does not train say nothing of how much training varies.
     assert "about these weights" in verdict("frozen", "3cabf4f15ef7")
