@@ -109,9 +109,7 @@ def test_sheets_show_the_worst_failure_first_and_mark_hits(university, monkeypat
 def test_without_the_images_the_rest_is_still_reported(university, tmp_path, caplog):
     run_tiny("frozen", university)
     university.rename(tmp_path / "moved")
-    assert (
-        "were not found: heat maps, sheets of results." in geobench.report(to="page.html", mlflow=False)[0].read_text()
-    )
+    assert "leaves out heat maps, sheets of results." in geobench.report(to="page.html", mlflow=False)[0].read_text()
     assert "does not exist" in caplog.text
     assert "left out" not in geobench.report(to="page.html", data=tmp_path / "moved", mlflow=False)[0].read_text()
 
@@ -193,6 +191,14 @@ def test_few_curves_carry_their_names_their_units_and_the_scores_themselves(draw
         conditions = ("clean", "swap-labels:rate=0.113", "swap-labels:rate=0.3")
         assert line.get_xdata().tolist() == [0, 11.3, 30]
         assert line.get_ydata() == pytest.approx([scores[names[line.get_color()], own] for own in conditions])
+
+
+def test_names_in_a_short_last_line_leave_the_panels_evenly_spaced(drawn):
+    geobench.report(["sdpl", "sample4geo"], task="naip", out=COMMITTED, metrics="R@1", to="page.html", mlflow=False)
+    figure = drawn["degradation-drone2sat-recall_at_1"]
+    first, second, third = (panel.get_position().x0 for panel in figure.axes[:3])
+    assert third - second == pytest.approx(second - first, rel=0.05)
+    assert [figure.bbox.containsx(name.get_window_extent().x1) for name in figure.axes[4].texts] == [True, True]
 
 
 @pytest.mark.parametrize("ends", [[50] * 6, [0, 1, 2, 98, 99, 100], [100] * 6])

@@ -95,7 +95,7 @@ class ReportContents:
             )
         if self._left_out:
             kinds = ", ".join(dict.fromkeys(self._left_out)).lower()
-            notes.append(f"These are left out where their files were not found: {kinds}.")
+            notes.append(f"Some files were not found, so the report leaves out {kinds}.")
         return render_page(self._rows, self._ranked_tables, drawings, notes)
 
     def content(self, suffix: str) -> bytes:

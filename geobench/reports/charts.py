@@ -83,6 +83,9 @@ def degradation(rows: Sequence[LeaderboardRow], split: str, metrics: Mapping[str
             for panel, drawn in reversed([*zip(axes, curves, strict=True)][first : first + across]):
                 label_curves(panel, {name: curve for name, curve in drawn.items() if name not in named})
                 named |= drawn.keys()
+        if len(axes) % across:  # these names lie over an empty cell, and need no room between the columns
+            for label in axes[-1].texts:
+                label.set_in_layout(False)
         caption = f"{declared.title} as each perturbation grows from none. A band is a 95% interval."
         yield finish(figure, f"degradation-{split}-{metric}", _title(rows, split), caption)
 

@@ -69,9 +69,8 @@ class Ranking(NamedTuple):
         if beaten:
             (name, gap), rest = beaten[0], len(beaten) - 1
             lead = f"Its lead of {metric.difference(abs(gap.value))} over {name} is real ({p_in_words(gap.p_value)})"
-            sentences.append(
-                lead + f", as is that over {'one more run' if rest == 1 else f'{rest} more runs'}" * bool(rest) + "."
-            )
+            also = "is its lead over one other run" if rest == 1 else f"are its leads over {rest} other runs"
+            sentences.append(f"{lead}, and so {also}." if rest else f"{lead}.")
         if any(own.is_about_weights for own in others):
             sentences.append("Where training had only one seed, that is about those weights and not about the methods.")
         return " ".join(sentences)
