@@ -44,7 +44,7 @@ def test_publishing_keeps_the_labels_back_and_the_paired_test_whole():
     assert [row.condition for row in published][-1] == "mean of label-noise"
     np.testing.assert_allclose([row[3:] for row in published], [row[3:] for row in whole], atol=1e-4)
     assert published[-1].a == pytest.approx((published[1].a + published[2].a) / 2)
-    assert "left out" in geobench.report(to="page.html", out="boards", mlflow=False)[0].read_text()
+    assert "leaves out" in geobench.report(to="page.html", out="boards", mlflow=False)[0].read_text()
     assert "resnet" not in Path("boards/demo-categories.md").read_text()  # neither uses a backbone
 
 
