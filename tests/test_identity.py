@@ -405,7 +405,7 @@ def test_no_path_of_this_machine_is_published(tmp_path):
     geobench.leaderboard(to="boards")
     (page,) = geobench.report(to="boards/page.html", mlflow=False)
     assert not [file for file in Path("boards").rglob("*.*") if b"secret-project" in file.read_bytes()]
-    assert "left out" not in page.read_text()
+    assert "leaves out" not in page.read_text()
     assert re.fullmatch(r"weights\.pth#\w{12}", record.method.config["backbone_weights"])
     assert re.fullmatch(r"labels\.txt#\w{12}", record.task.changed["table"])
     assert geobench.rerun(record, data=data).differing == 0

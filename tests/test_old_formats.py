@@ -56,7 +56,7 @@ def test_every_stored_value_is_read_and_every_row_is_there_once(old, caplog):
     assert (rows("demo"), len(written), len(Store().records())) == (written, 4, 5)
     assert not caplog.records
     page = geobench.report(task="demo", mlflow=False)[0].read_text()
-    assert "left out" not in page and "direction and length of the shift" in page
+    assert "leaves out" not in page and "direction and length of the shift" in page
 
 
 @pytest.mark.parametrize(

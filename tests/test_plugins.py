@@ -120,7 +120,7 @@ assert geobench.run("nearest-colour", "demo-categories", mlflow=False).score("ma
     assert compared[0]["difference"] == pytest.approx(plain.scores[0].value - area.value)
     assert geobench.compare(*methods[::-1], task="quilts").differences[0].low > 0
     page = Path(command("report", "--task", "quilts-verification").splitlines()[0]).read_text()
-    assert "EER" in page and "left out" not in page
+    assert "EER" in page and "leaves out" not in page
     client = MlflowClient(embedded_uri(Store()))
     runs = client.search_runs([client.get_experiment_by_name("quilts-verification").experiment_id])
     assert max(run.data.metrics["drone2sat/roc_auc"] for run in runs) == area.value

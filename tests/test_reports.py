@@ -111,7 +111,7 @@ def test_without_the_images_the_rest_is_still_reported(university, tmp_path, cap
     university.rename(tmp_path / "moved")
     assert "leaves out heat maps, sheets of results." in geobench.report(to="page.html", mlflow=False)[0].read_text()
     assert "does not exist" in caplog.text
-    assert "left out" not in geobench.report(to="page.html", data=tmp_path / "moved", mlflow=False)[0].read_text()
+    assert "leaves out" not in geobench.report(to="page.html", data=tmp_path / "moved", mlflow=False)[0].read_text()
 
 
 @pytest.mark.parametrize("name", ["=1+1", r"a|b <script>alert(1)</script> $\frac$ 100% _x_"])

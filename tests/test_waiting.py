@@ -106,7 +106,7 @@ def test_a_read_only_output_folder_can_be_reported_and_searched(university):
     prefix = ["setpriv", "--bounding-set=-dac_override", "--inh-caps=-dac_override"] * (os.geteuid() == 0)
     assert subprocess.run([*prefix, "touch", "geobench-out/new"], capture_output=True).returncode
     command("report", "--to", "page.html", prefix=prefix)
-    assert "left out" not in Path("page.html").read_text()
+    assert "leaves out" not in Path("page.html").read_text()
     views = university / "train/drone/0840", "--gallery", university / "train/satellite"
     assert len(command("locate", *views, "--run", record.id, "--to", "found.png", "--json", prefix=prefix)[0]) > 1
 
