@@ -10,7 +10,7 @@ from search import search
 
 ROOT = FOLDER.parent
 PAGES = (ROOT / "README.md", ROOT / "docs/leaderboards.md", ROOT / "docs/reproduction.md")
-_HEADLINE = {
+HEADLINE = {
     "aligned": "Aligned matching, our search over turn, zoom and shift (no training)",
     "sdpl": "SDPL: Shifting-Dense Partition Learning",
     "lpn": "LPN: Local Pattern Network",
@@ -28,17 +28,16 @@ _BLOCK = re.compile(r"(<!-- generated: (\w+) -->\n).*?(<!-- /generated -->)", re
 
 def headline() -> claims.Rows:
     """A backbone's methods stand together, since the backbone can matter more than the method."""
-    rows = [["Backbone", "Method", "Recall@1 (95% interval)", "Photo moved 100 px off centre", "Recipe", "Seeds"]]
-    by_score = sorted(_HEADLINE, key=lambda name: -ranking("naip", name)[0])
+    rows = [["Backbone", "Method", "Recall@1 (95% interval)", "Photo moved 100 px off centre"]]
+    by_score = sorted(HEADLINE, key=lambda name: -ranking("naip", name)[0])
     for backbone, title in _BACKBONES.items():
         for name in by_score:
-            row = entry("naip", name)
+            row = entry("naip v2", name)
             if row.first.method.config["backbone"].startswith(backbone):
-                clean, seeds = row.estimate("recall_at_1", "drone2sat"), row.by_seed("drone2sat")
+                clean = row.estimate("recall_at_1", "drone2sat")
                 score = f"{clean.value:.1f} ({clean.low:.1f} to {clean.high:.1f})"
                 shifted = f"{ranking('naip', name, *SHIFTS)[0]:.1f}" if row.first.conditions else "not measured"
-                recipe = "none" if not row.first.training else "shared" if row.first.task.version == 1 else "searched"
-                rows.append([title, _HEADLINE[name], score, shifted, recipe, str(len(seeds))])
+                rows.append([title, HEADLINE[name], score, shifted])
     return rows
 
 

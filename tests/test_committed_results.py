@@ -46,6 +46,15 @@ def test_the_docs_tables_are_what_the_records_give(monkeypatch):
         assert updated(page) == page
 
 
+def test_each_headline_row_has_three_seeds(monkeypatch):
+    monkeypatch.syspath_prepend(FOLDER)
+    from measured import entry
+    from update_docs import HEADLINE
+
+    for name in HEADLINE:
+        assert entry("naip v2", name).by_seed("drone2sat").keys() == {0, 1, 2}, name
+
+
 def test_a_sweep_file_rebuilds_every_record(monkeypatch):
     monkeypatch.syspath_prepend(FOLDER)
     from measured import is_run_of

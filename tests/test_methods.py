@@ -111,7 +111,7 @@ def test_each_benchmark_has_its_own_schedule(task, places, drones, satellites, e
     assert {name: method.training_steps(samples) for name, method in methods.items()} == expected
 
 
-@pytest.mark.parametrize("task", ["naip", "university1652"])
+@pytest.mark.parametrize("task", ["naip-val", "university1652"])
 def test_the_shift_trained_preset_keeps_the_backbones_rate(task):
     config = lay_settings("sample4geo", Runtime(), "shift-trained", task=load_task(task)).config
     assert config.lr * config.body_lr_factor == pytest.approx(1e-4)
