@@ -7,9 +7,12 @@ from hypothesis import settings
 
 from fakes import write_university1652
 from geobench.api.errors import forget_warnings
+from geobench.engine.threads import collect_garbage_seldom, keep_freed_memory
 from geobench.registry import installed
 from geobench.reports import tracking
 
+keep_freed_memory()
+collect_garbage_seldom()
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"

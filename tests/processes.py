@@ -4,12 +4,15 @@ The process is forked from one that has imported the libraries, which saves seve
 is always imported anew. A test of what gets imported needs `subprocess` instead.
 """
 
+import gc
 import multiprocessing
 import os
 import runpy
+import socket
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 FORKS = multiprocessing.get_context("forkserver")
@@ -22,6 +25,7 @@ FORKS.set_forkserver_preload(
 
 
 def _child(script, arguments, environment, outputs):
+    gc.freeze()  # or a collection would walk the libraries' objects, and so copy their pages
     os.environ.clear()
     os.environ.update(environment)
     sys.path[:0], sys.argv = ["", *filter(None, environment.get("PYTHONPATH", "").split(os.pathsep))], arguments
@@ -49,3 +53,15 @@ def cli(*arguments, env=None):
 
 def python(script, *arguments):
     return _forked(script, arguments, None)
+
+
+def two_ranks():
+    """The variables that torchrun would give each of two processes."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        master = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free.getsockname()[1])}
+    return [master | {"WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2", "RANK": rank, "LOCAL_RANK": rank} for rank in "01"]
+
+
+def python_on_two_ranks(script, *arguments):
+    with ThreadPoolExecutor(2) as pool:
+        return [*pool.map(lambda env: _forked(script, arguments, env), two_ranks())]

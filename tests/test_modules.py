@@ -1,8 +1,6 @@
 """Plain PyTorch modules as methods, and results as data frames."""
 
 import copy
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +16,7 @@ from geobench.api import GeobenchError
 from geobench.modules import method_of
 from geobench.results.store import Store
 from helpers import run_tiny, values
+from processes import python
 
 pytestmark = pytest.mark.usefixtures("own_registry")
 NOTEBOOK = """
@@ -92,7 +91,7 @@ def test_globals_helpers_and_branches_not_taken_count(edit):
 
 def test_a_module_is_the_same_in_another_process_and_inside_wrappers():
     code = NOTEBOOK + "from geobench.modules import method_of\nprint(method_of(MyNet())[1].fingerprint)"
-    elsewhere = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.strip()
+    elsewhere = python(f"exec({code!r})").stdout.strip()  # as in a notebook, the class has no source file
     net = notebook()["MyNet"]()
     forms = net, copy.deepcopy(net).double(), nn.DataParallel(net), torch.compile(net, backend="eager")
     assert {method_of(own)[1].fingerprint for own in forms} == {elsewhere}

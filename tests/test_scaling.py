@@ -1,7 +1,6 @@
 import json
 import os
 import signal
-import socket
 import subprocess
 import sys
 import time
@@ -18,18 +17,12 @@ from fakes import write_university1652
 from geobench.api import GeobenchError
 from geobench.results.store import Store
 from helpers import DEVICE, TINY, TINY_METHODS, run_tiny, set_flags
+from processes import python, python_on_two_ranks, two_ranks
 
 
 def torchrun(*arguments):
-    launch = [
-        sys.executable,
-        "-m",
-        "torch.distributed.run",
-        "--nnodes=1",
-        "--nproc-per-node=2",
-        "--local-addr=127.0.0.1",
-    ]
-    rendezvous = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"]
+    launch = [sys.executable, "-m", "torch.distributed.run", "--nnodes=1", "--nproc-per-node=2"]
+    rendezvous = ["--local-addr=127.0.0.1", "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"]
     return subprocess.run([*launch, *rendezvous, *map(str, arguments)], capture_output=True, text=True, timeout=400)
 
 
@@ -81,14 +74,9 @@ for method, task, settings in json.loads(sys.argv[2]):
 def test_two_processes_train_on_the_whole_batch_and_learn(university):
     learning = {"epochs": 15, "batch_size": 4, "optimizer": "adamw", "lr": 0.003, "body_lr_factor": 1, "dropout": 0.1}
     jobs = [(name, "university1652", TINY_METHODS[name] | own) for name, own in (*RECIPES.items(), ("sdpl", learning))]
-    Path("script.py").write_text(SCRIPT)
-    done = torchrun(
-        "script.py",
-        university,
-        json.dumps([*jobs, ("finetune", "demo-categories", TINY | {"task.photos": 40})]),
-        DEVICE,
-    )
-    assert done.returncode == 0, done.stderr
+    jobs.append(("finetune", "demo-categories", TINY | {"task.photos": 40}))
+    for done in python_on_two_ranks(SCRIPT, university, json.dumps(jobs), DEVICE):
+        assert done.returncode == 0, done.stderr
     shared = {record.method.name: record for record in Store("shared").records()}
     for name, settings in RECIPES.items():
         alone = run_tiny(name, university, settings=settings, device=DEVICE, precision="float32")
@@ -123,11 +111,10 @@ geobench.run(Thawing, "university1652", data=sys.argv[2], settings=settings, **o
 
 
 def test_two_processes_train_and_validate_ones_own_method_as_one_does(tmp_path):
-    Path("own.py").write_text(OWN_SCRIPT)
-    arguments = ["own.py", Path(__file__).parent, write_university1652(tmp_path / "data", train=15), DEVICE]
-    done = torchrun(*arguments, "two")
-    assert done.returncode == 0, done.stderr
-    subprocess.run([sys.executable, *arguments, "one"], check=True)
+    arguments = [OWN_SCRIPT, Path(__file__).parent, write_university1652(tmp_path / "data", train=15), DEVICE]
+    for done in (*python_on_two_ranks(*arguments, "two"), python(*arguments, "one")):
+        assert done.returncode == 0, done.stderr
+    assert Store("two").records()[0].hardware.startswith("2 x ")
     one, two = (Store(out).records()[0].training.curves for out in ("one", "two"))
     assert two["loss"] == pytest.approx(one["loss"], rel=1e-3)
     assert two["val_drone2sat/recall_at_1"] == one["val_drone2sat/recall_at_1"]
@@ -136,16 +123,11 @@ def test_two_processes_train_and_validate_ones_own_method_as_one_does(tmp_path):
 @pytest.mark.parametrize("killed", [0, 1])
 def test_killing_either_process_ends_the_other_with_a_message(university, killed):
     """Without torchrun, which would end the other itself, as it cannot on another machine."""
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        world = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free.getsockname()[1]), "WORLD_SIZE": "2"}
     program = "from geobench.engine import trainer; trainer.SECONDS_BETWEEN_SAVES = 0; import geobench.__main__"
     options = ["--task", "university1652", "--data", university, "--device", "cpu", "--no-mlflow"]
     settings = set_flags(TINY_METHODS["lpn"] | {"batch_size": 4, "epochs": 100_000})
     command = [sys.executable, "-c", program, "run", "--method", "lpn", *options, *settings]
-    ranks = [
-        subprocess.Popen(command, env=os.environ | world | {"RANK": rank}, stderr=subprocess.PIPE, text=True)
-        for rank in "01"
-    ]
+    ranks = [subprocess.Popen(command, env=os.environ | own, stderr=subprocess.PIPE, text=True) for own in two_ranks()]
     try:
         while ranks[0].poll() is None and not any(Path().glob("geobench-out/cache/training/*/trainer.pt")):
             time.sleep(0.05)

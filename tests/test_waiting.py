@@ -19,6 +19,7 @@ from geobench.api import Method
 from geobench.engine import progress
 from geobench.results.store import Store
 from helpers import TINY, run_tiny, set_flags
+from processes import cli
 
 
 class Heard(io.StringIO):
@@ -67,6 +68,13 @@ def command(*arguments, prefix=()):
     return json.loads("".join(printed)) if "--json" in arguments else printed, imported == "True"
 
 
+def computed(*arguments):
+    """Quicker, but only for a first answer: a process that has imported timm never looks for a stored one."""
+    done = cli(*arguments)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
 def test_a_repeat_imports_no_torch_and_still_notices_every_change(university):
     torch.save(timm.create_model("test_resnet").state_dict(), "weights.pth")
     settings = TINY | {"pretrained": True, "backbone_weights": "weights.pth", "epochs": 1, "batch_size": 3}
@@ -81,12 +89,12 @@ def test_a_repeat_imports_no_torch_and_still_notices_every_change(university):
         "--json",
         *set_flags(settings),
     ]
-    first, _ = command(*run)
+    first = computed(*run)
     assert command(*run) == (first, False)
 
     gallery = university / "test/gallery_satellite"
     locate = ["locate", university / "test/query_drone/0000", "--run", first["id"], "--gallery", gallery, "--json"]
-    matches, _ = command(*locate)
+    matches = computed(*locate)
     assert command(*locate) == (matches, False)
     shutil.copy(matches[0]["photo"], gallery / "copy.jpg")
     assert command(*locate)[0][0]["place"] == "copy"
