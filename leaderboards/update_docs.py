@@ -36,7 +36,7 @@ def headline() -> claims.Rows:
             if row.first.method.config["backbone"].startswith(backbone):
                 clean = row.estimate("recall_at_1", "drone2sat")
                 score = f"{clean.value:.1f} ({clean.low:.1f} to {clean.high:.1f})"
-                shifted = f"{ranking('naip', name, *SHIFTS)[0]:.1f}" if row.first.conditions else "not measured"
+                shifted = f"{ranking('naip', name, *SHIFTS)[0]:.1f}"
                 rows.append([title, HEADLINE[name], score, shifted])
     return rows
 
