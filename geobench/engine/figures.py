@@ -116,8 +116,9 @@ def show(panel: Any, pixels: Pixels | None, title: str = "", colour: str | None 
 
 def show_map(panel: Any, sheet: Any, points: Points, margin: float) -> None:
     """As much of a map's sheet as holds the points and `margin` around them, with axes in metres."""
-    first = np.minimum(np.maximum(points.min(axis=0) - margin, 0), points.min(axis=0))
-    last = np.maximum(np.minimum(points.max(axis=0) + margin, sheet.size), points.max(axis=0))
+    low, high = points.min(axis=0), points.max(axis=0)
+    start, end = np.maximum(low - margin, 0), np.minimum(high + margin, sheet.size)
+    first, last = np.minimum(start, low), np.maximum(end, high)
     step = (last - first).max() / _MAP_PIXELS
     width, height = np.ceil((last - first) / step).astype(int).tolist()
     pixels, valid = sheet.view(similarity(step, shift=first), (height, width))

@@ -68,4 +68,5 @@ def to_8_bits(values: NDArray[Any], scale: Range) -> NDArray[np.uint8]:
     with np.errstate(over="ignore", invalid="ignore"):
         scaled = np.subtract(values, black - step / 2 * (not is_bits), dtype=np.result_type(values, np.float32))
         scaled /= step
-        return np.minimum(np.fmax(scaled, 0, out=scaled), 255, out=scaled).astype(np.uint8)  # NaN becomes 0
+        np.fmax(scaled, 0, out=scaled)  # NaN becomes 0
+        return np.minimum(scaled, 255, out=scaled).astype(np.uint8)

@@ -111,10 +111,10 @@ class Sift(Method):
         """Each match implies a whole pose. RANSAC runs within the groups of matches that agree most."""
         if not len(own):
             return None
-        turn = matched[:, 2] / own[:, 2] * np.exp(1j * np.radians(matched[:, 3] - own[:, 3]))
-        centres = (
-            matched[:, 0] + 1j * matched[:, 1] + turn * (shape[1] / 2 - own[:, 0] + 1j * (shape[0] / 2 - own[:, 1]))
-        )
+        x, y, size, angle = own.T[:4]
+        map_x, map_y, map_size, map_angle = matched.T[:4]
+        turn = map_size / size * np.exp(1j * np.radians(map_angle - angle))
+        centres = map_x + 1j * map_y + turn * (shape[1] / 2 - x + 1j * (shape[0] / 2 - y))
         across, facing = 2 ** np.log2(abs(turn)).round() * max(shape), turn / abs(turn)
         spacing = np.median(across)
         poses = [

@@ -89,9 +89,9 @@ class MapLevel:
         describer, squares = self._fit_whitening(), self._squares(_BLOCK)
 
         def read(square: Square) -> tuple[Pixels, np.ndarray]:
-            across, down = np.minimum(
-                _BLOCK, np.subtract(self._extent(self._map.sheets[square[0]]), square[1:])
-            ).tolist()
+            extent = self._extent(self._map.sheets[square[0]])
+            remaining = np.subtract(extent, square[1:])
+            across, down = np.minimum(_BLOCK, remaining).tolist()
             return self._view(square, across, down, _MARGIN)
 
         blocks = np.zeros((len(squares), _BLOCK, _BLOCK, describer.coarse.axes.shape[1]), np.int8)

@@ -142,7 +142,8 @@ class Robust(Classifier):
             if max(diagnosis.rates) < _NEGLIGIBLE_RATE:
                 break
         final = regression.fit(targets, own[:, None], strength, fitted[strength].mean(1, keepdim=True))[:, 0].numpy()
-        self.weight, self.bias = final[:-1] if whitening is None else whitening @ final[:-1], final[-1]
+        weight, self.bias = final[:-1], final[-1]
+        self.weight = weight if whitening is None else whitening @ weight
         if rates:
             self._accuse(labels, diagnosis)
         names = ("swapped_rate", "missing_rate", "added_rate")

@@ -105,9 +105,9 @@ def _errors(queries: Sequence[Sample], locations: Sequence[Location]) -> Outcome
     positions = np.array([(own.latitude, own.longitude) for own in locations], float)
     errors = {"metres": metres_between(np.array([query.coordinates for query in queries], float), positions)}
     if all(query.heading is not None for query in queries):
-        turns = np.array([own.heading for own in locations], float) - np.array(
-            [query.heading for query in queries], float
-        )
+        found = np.array([own.heading for own in locations], float)
+        true = np.array([query.heading for query in queries], float)
+        turns = found - true
         errors["degrees"] = abs((turns + 180) % 360 - 180)
     return {name: np.where(np.isnan(values), np.inf, values) for name, values in errors.items()} | {
         "position": positions,

@@ -79,7 +79,8 @@ class Graphlets:
         for own in boxes:
             adjacent = adjacency(own)
             walks = np.array([walk + (-1,) * (longest - len(walk)) for walk in random_walks(adjacent, longest, seed)])
-            links.append(np.pad(adjacent, (0, 1))[walks[:, :, None], walks[:, None]])
+            padded, starts, ends = np.pad(adjacent, (0, 1)), walks[:, :, None], walks[:, None]
+            links.append(padded[starts, ends])
             members.append(np.where(walks < 0, -1, walks + first))
             first += len(own)
         photo = torch.arange(len(boxes)).repeat_interleave(torch.tensor([*map(len, members)]))

@@ -72,7 +72,8 @@ def _peaks(region: Pixels, weights: NDArray[np.float32], across: int, down: int)
     """The best windows of one shape, and by how much each stands out from the region's usual response."""
     small = cv2.resize(region, (across * WINDOW, down * WINDOW), interpolation=cv2.INTER_AREA)
     dx, dy = (np.abs(cv2.Sobel(small, cv2.CV_32F, *axis, ksize=1)) for axis in ((1, 0), (0, 1)))
-    gradient = np.minimum(sum(np.maximum(np.maximum(d[..., 0], d[..., 1]), d[..., 2]) for d in (dx, dy)), 255)
+    steepest_x, steepest_y = (np.maximum(np.maximum(d[..., 0], d[..., 1]), d[..., 2]) for d in (dx, dy))
+    gradient = np.minimum(steepest_x + steepest_y, 255)
     response = cv2.filter2D(gradient, -1, weights, anchor=(0, 0))[: 1 - WINDOW, : 1 - WINDOW]
     rows, columns = np.nonzero(response == cv2.dilate(response, _NEIGHBOURHOOD))
     best = np.argsort(-response[rows, columns], kind="stable")[:_PEAKS_PER_SHAPE]
