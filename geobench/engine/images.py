@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from itertools import product
+from itertools import batched, product
 
 import cv2
 import numpy as np
@@ -23,7 +23,7 @@ from geobench.engine.decoding import (
 )
 from geobench.engine.files import SourceFile, unchanged, unwatched
 from geobench.engine.memory import KeptImages
-from geobench.engine.threads import batched, map_ahead
+from geobench.engine.threads import map_ahead
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import sys
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import islice
+from itertools import batched
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 WORKERS = min(CORES, 16)
@@ -35,12 +35,6 @@ def map_quick[In, Out](function: Callable[[In], Out], items: Collection[In]) -> 
     size = min(64, 1 + len(items) // (4 * WORKERS))
     for results in map_ahead(lambda chunk: [function(item) for item in chunk], batched(items, size), WORKERS):
         yield from results
-
-
-def batched[In](items: Iterable[In], size: int) -> Iterator[list[In]]:
-    iterator = iter(items)
-    while batch := list(islice(iterator, size)):
-        yield batch
 
 
 def keep_freed_memory() -> None:

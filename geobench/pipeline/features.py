@@ -1,6 +1,7 @@
 """The cache of what extractors compute from each image."""
 
 from collections.abc import Sequence
+from itertools import batched
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,6 @@ from geobench.api import (
 )
 from geobench.engine.images import ImageList, PerturbedSample
 from geobench.engine.progress import progress_bar
-from geobench.engine.threads import batched
 from geobench.identity import code_of, digest
 from geobench.results.cache import clear_stage, save_shard, shards_holding
 from geobench.values import public_settings
@@ -46,11 +46,11 @@ class FeatureCache:
                 found = {}
         self.hits += len(found)
         with progress_bar("Extracting features", len(missing) - len(found), "image") as bar:
-            for keys in batched([own for own in missing if own not in found], _FEATURE_SHARD):
-                extracted = list(extractor(ImageList([missing[own] for own in keys], bar.update)))
-                found |= zip(keys, extracted, strict=True)
-                if not any(missing[own].perturbation for own in keys):
-                    save_shard(folder, keys, rows=np.concatenate(extracted), ends=np.cumsum([*map(len, extracted)]))
+            for batch in batched([own for own in missing if own not in found], _FEATURE_SHARD):
+                extracted = list(extractor(ImageList([missing[own] for own in batch], bar.update)))
+                found |= zip(batch, extracted, strict=True)
+                if not any(missing[own].perturbation for own in batch):
+                    save_shard(folder, batch, rows=np.concatenate(extracted), ends=np.cumsum([*map(len, extracted)]))
         return [found[image.key] for image in images]
 
     def _gives_the_same(self, extractor: Extractor, image: PerturbedSample, cached: Features) -> bool:

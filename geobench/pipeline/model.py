@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import batched
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
@@ -34,7 +35,6 @@ from geobench.engine.files import unchanged
 from geobench.engine.images import ImageList, PerturbedSample
 from geobench.engine.progress import progress_bar
 from geobench.engine.ranking import dot_products, to_unit_length
-from geobench.engine.threads import batched
 from geobench.identity import digest
 from geobench.pipeline.conditions import CLEAN_CONDITION
 from geobench.pipeline.features import FeatureCache
@@ -211,7 +211,7 @@ class FittedModel:
         self.embedding_size = result.shape[1]
         return result
 
-    def _shards(self, missing: dict[str, PerturbedSample]) -> Iterator[tuple[list[str], Embeddings]]:
+    def _shards(self, missing: dict[str, PerturbedSample]) -> Iterator[tuple[Sequence[str], Embeddings]]:
         """Cached shards, then new ones for whatever the caller has not yet taken out of `missing`."""
         is_clean = not any(image.perturbation for image in missing.values())
         if folder := self._folder and self._folder / (CLEAN if is_clean else self.condition.key):

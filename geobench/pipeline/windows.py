@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import batched, groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
@@ -16,7 +16,6 @@ from geobench.api import Extractor, Features, GeobenchError, MapFile, Pixels, Re
 from geobench.engine.decoding import MOST_PIXELS, opened_raster, raster_size
 from geobench.engine.images import ImageList, PerturbedSample, covering_corners
 from geobench.engine.pixel_range import nominal_range
-from geobench.engine.threads import batched
 from geobench.pipeline.image_index import ImageIndex, trained_scale
 from geobench.results.record import Scaling
 
@@ -108,7 +107,7 @@ def open_pictures(files: Sequence[Path], view: str, index: ImageIndex, scalings:
     return pictures
 
 
-def window_batches(windows: Sequence[Window]) -> Iterator[tuple[list[Window], list[Window], ImageList]]:
+def window_batches(windows: Sequence[Window]) -> Iterator[tuple[Sequence[Window], Sequence[Window], ImageList]]:
     """Some windows, those of them that hold any data, and the images of those."""
     for picture, own in groupby(windows, lambda w: None if w.is_whole and w.picture.whole else w.picture):
         if picture is None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from itertools import groupby, islice
+from itertools import batched, groupby, islice
 from typing import Literal, Self
 
 import numpy as np
@@ -16,7 +16,7 @@ from geobench.engine.devices import to_device
 from geobench.engine.distributed import own_part_of_batch
 from geobench.engine.memory import KeptImages
 from geobench.engine.shifting import FRAME
-from geobench.engine.threads import batched, map_ahead
+from geobench.engine.threads import map_ahead
 from geobench.engine.trainer import Batch
 from geobench.training.augmentation import AUGMENTATIONS
 from geobench.training.neural import InputConfig

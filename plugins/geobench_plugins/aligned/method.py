@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from itertools import batched
 
 import numpy as np
 import torch
@@ -25,7 +26,7 @@ from geobench.engine.backbones import load_backbone
 from geobench.engine.inference import prepare_for_inference
 from geobench.engine.progress import progress_bar
 from geobench.engine.state import load_state, save_state
-from geobench.engine.threads import batched, map_ahead
+from geobench.engine.threads import map_ahead
 from geobench_plugins.aligned.cells import CellNetwork
 from geobench_plugins.aligned.config import AlignedConfig
 from geobench_plugins.aligned.on_map import MapMatcher
@@ -130,7 +131,7 @@ def _compare_all(matcher: TileMatcher, photos: Images, tiles: Images) -> tuple[S
     cells, scores, choices = torch.cat(parts), np.empty(shape, np.float32), np.empty(shape, np.int32)
     parts.clear()
     with progress_bar("Comparing tiles", len(tiles), "tile") as bar:
-        for numbers in batched(range(len(tiles)), _TILES_AT_ONCE):
+        for numbers in map(list, batched(range(len(tiles)), _TILES_AT_ONCE)):
             pictures = [*map_ahead(lambda n: read_square(tiles, n, 2 * matcher.side), numbers, 0)]
             scores[numbers], choices[numbers] = matcher.compare(cells, pictures)
             bar.update(len(numbers))

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from functools import cached_property, lru_cache
-from itertools import compress, product
+from itertools import batched, compress, product
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +17,7 @@ from geobench.api.maps import Arrays, Homography, covered_squares
 from geobench.engine.camera import footprint_metres, ground_plane, placement, tilt_of
 from geobench.engine.geodesy import corners_of, project, similarity
 from geobench.engine.progress import progress_bar
-from geobench.engine.threads import batched, map_ahead
+from geobench.engine.threads import map_ahead
 from geobench_plugins.aligned.cells import CellNetwork, Describer, Whitening, local_mean, unit, valid_cells
 from geobench_plugins.aligned.config import AlignedConfig
 from geobench_plugins.aligned.correlation import Correlation
@@ -137,7 +137,7 @@ class MapLevel:
         correlation = self._correlation(margin)
         transformed = correlation.of_small(kernels / _BYTE)
         for squares in batched(self._numbers, _BLOCKS_AT_ONCE[kernels.device.type]):
-            windows = self._transformed(tuple(squares), margin)
+            windows = self._transformed(squares, margin)
             scores, poses = (own.permute(2, 0, 1) for own in correlation(transformed, windows).max(0))
             best = (scores * (scores == F.max_pool2d(scores, 5, 1, 2))).flatten().topk(min(count, scores.numel()))
             places = np.unravel_index(best.indices.cpu().numpy(), scores.shape)

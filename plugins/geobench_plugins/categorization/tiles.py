@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import batched
 
 import numpy as np
 from pydantic import Field
@@ -12,7 +13,6 @@ from geobench.api import Config, Evidence, Features, Images, Pixels, Runtime
 from geobench.engine import inference
 from geobench.engine.backbone_config import FrozenBackboneConfig
 from geobench.engine.images import covering_corners
-from geobench.engine.threads import batched
 from geobench_plugins.categorization import frozen_backbone
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import batched
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -12,7 +13,6 @@ from threadpoolctl import threadpool_limits
 from geobench.api import Classifier, Features, Images, Pixels, Runtime, Weights
 from geobench.api.config import OptIn
 from geobench.engine.backbone_config import CHECK_BACKBONE, BackboneConfig, FrozenBackboneConfig
-from geobench.engine.threads import batched
 from geobench_plugins.categorization.dmcmf import features, proposals
 from geobench_plugins.categorization.dmcmf.proposals import Boxes
 from geobench_plugins.categorization.dmcmf.selection import select, unusual
