@@ -35,10 +35,10 @@ def test_classifiers_run_in_half_precision(method):
         options = {"device": DEVICE, "precision": "bfloat16"}
         return run_tiny(method, None, "demo-categories", settings | {"task.photos": 300}, **options).scores[0].value
 
-    untrained = (
-        {"lr": 0, "epochs": 1} if method == "finetune" else None
-    )  # the others' heads start at zero, as the prior is
-    assert mean_ap(method) > 8 + (mean_ap(method, **untrained) if untrained else mean_ap("prior"))
+    if method == "finetune":
+        assert mean_ap(method, image_size=32) > 8 + mean_ap(method, image_size=32, lr=0, epochs=1)
+    else:  # its head starts at zero, which scores as the prior does
+        assert mean_ap(method) > 8 + mean_ap("prior")
 
 
 def test_training_with_a_gradient_scaler_resumes(university, monkeypatch):

@@ -80,8 +80,7 @@ def _recipe_of(name: str) -> dict[str, Any]:
             f"{name} is not taken, since a change to its files would go unseen. "
             "Name its architecture as the backbone, and give its file with --set backbone_weights=FILE."
         )
-    known = timm.list_models(include_tags=True)
-    if name not in known and ("." in name or not timm.is_model(name)):
+    if ("." in name or not timm.is_model(name)) and name not in (known := timm.list_models(include_tags=True)):
         if "/" in name:
             raise GeobenchError(
                 f"Unknown timm backbone {name!r}. For a model on the Hugging Face hub, write hf-hub:{name}."
