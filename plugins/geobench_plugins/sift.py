@@ -111,8 +111,8 @@ class Sift(Method):
         """Each match implies a whole pose. RANSAC runs within the groups of matches that agree most."""
         if not len(own):
             return None
-        x, y, size, angle = own.T[:4]
-        map_x, map_y, map_size, map_angle = matched.T[:4]
+        x, y, size, angle = own.T
+        map_x, map_y, map_size, map_angle, sheets = matched.T
         turn = map_size / size * np.exp(1j * np.radians(map_angle - angle))
         centres = map_x + 1j * map_y + turn * (shape[1] / 2 - x + 1j * (shape[0] / 2 - y))
         across, facing = 2 ** np.log2(abs(turn)).round() * max(shape), turn / abs(turn)
@@ -124,7 +124,7 @@ class Sift(Method):
             facing.imag * 2.5,
             np.log(abs(turn)) * 3,
         ]
-        tree = KDTree(votes := np.column_stack([*poses, matched[:, 4] * 9]))
+        tree = KDTree(votes := np.column_stack([*poses, sheets * 9]))
         best, tried = (0, similarity(), 0), np.zeros(len(own), bool)
         counts = tree.query_ball_point(votes, 1, return_length=True)
         for _ in range(_CLUSTERS):
@@ -134,7 +134,7 @@ class Sift(Method):
             tried[members := tree.query_ball_point(votes[seed], 1.5)] = True
             to_sheet = similarity(abs(turn[seed]), np.angle(turn[seed], True), (centres[seed].real, centres[seed].imag))
             fitted: Homography = to_sheet @ similarity(shift=(-shape[1] / 2, -shape[0] / 2))
-            inliers, sheet = 1, int(matched[seed, 4])
+            inliers, sheet = 1, int(sheets[seed])
             if len(members) > 2:
                 tolerance = max(3 * self._resolution(map, sheet), 0.03 * across[seed])
                 affine, agree = cv2.estimateAffinePartial2D(
