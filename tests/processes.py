@@ -51,14 +51,25 @@ def cli(*arguments, env=None):
     return _forked(None, arguments, env)
 
 
+def printed(*arguments, env=None):
+    """The standard output of a command that must succeed."""
+    done = cli(*arguments, env=env)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
 def python(script, *arguments):
     return _forked(script, arguments, None)
 
 
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
 def two_ranks():
     """The variables that torchrun would give each of two processes."""
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        master = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free.getsockname()[1])}
+    master = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
     return [master | {"WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2", "RANK": rank, "LOCAL_RANK": rank} for rank in "01"]
 
 

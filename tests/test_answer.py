@@ -9,7 +9,7 @@ import geobench
 from fakes import write_picture
 from geobench.api import GeobenchError
 from helpers import run_tiny
-from processes import cli
+from processes import printed
 
 NAMES = ["b.jpeg", "C.jpeg", "a.jpeg"]
 FILES = {"queries": "queries", "gallery": "gallery", "order": "order.txt"}
@@ -40,8 +40,7 @@ def test_the_zip_holds_ten_bare_names_for_each_query_and_nothing_else(university
         matches = geobench.locate(f"queries/{name}", run=run, gallery="gallery", top=10)
         expected += "\t".join(Path(match.image).name.removesuffix(".jpg") for match in matches) + "\n"
     assert (expected.count("\t"), expected[:7]) == (27, "tile.0\t")
-    done = cli("answer", "--run", run, *(f"--{key}={value}" for key, value in FILES.items()), "--to", "up/mine.zip")
-    assert done.returncode == 0, done.stderr
+    printed("answer", "--run", run, *(f"--{key}={value}" for key, value in FILES.items()), "--to", "up/mine.zip")
     with ZipFile("up/mine.zip") as archive:
         assert (archive.namelist(), archive.read("answer.txt")) == (["answer.txt"], expected.encode())
     assert geobench.answer(run=run, **FILES, to="mine.txt").read_bytes() == expected.encode()

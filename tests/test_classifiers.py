@@ -22,7 +22,7 @@ from geobench_plugins.categorization.tiles import tiles
 from geobench_tasks.large_photos import LargePhotos
 from geobench_tasks.ucmerced import UcMerced, scene_of
 from helpers import TINY_CLASSIFIERS, run_tiny
-from processes import cli
+from processes import printed
 
 
 @pytest.fixture(scope="module")
@@ -95,17 +95,16 @@ def test_suspected_labels_are_exported_and_mostly_the_swapped_ones(method, setti
 
 def test_the_cli_runs_the_embedded_task_through_to_mlflow_and_the_report():
     options = ["--set", "task.photos=60", "--perturb", "label-noise", "--perturb", "blur:severity=5"]
-    done = cli("sweep", "--method", "dmcmf", "--task", "demo-categories", "--seed", 0, "--seed", 1, *options)
-    assert done.returncode == 0, done.stderr
+    output = printed("sweep", "--method", "dmcmf", "--task", "demo-categories", "--seed", 0, "--seed", 1, *options)
     records = Store().records()
-    assert "synthetic data" in done.stdout
+    assert "synthetic data" in output
     accuracies = [
         s.value
         for r in records
         for s in r.label_scores
         if (s.condition, s.metric, s.label) == ("clean", "accuracy", "pond")
     ]
-    assert f"{np.mean(accuracies):.2f} ± {np.std(accuracies, ddof=1):.2f}" in done.stdout
+    assert f"{np.mean(accuracies):.2f} ± {np.std(accuracies, ddof=1):.2f}" in output
     assert "30 test photos" in Path("geobench-out/leaderboards/demo-categories.md").read_text()
     assert geobench.compare(*records).differences[0].metric == "map"
 

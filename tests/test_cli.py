@@ -12,18 +12,17 @@ from geobench.api.config import parse_settings
 from geobench.registry import Registry
 from geobench_plugins.crossview.sdpl import Sdpl
 from helpers import TINY_SDPL, set_flags
-from processes import cli
+from processes import cli, printed
 
 
 def test_run_then_embed_then_score_agree(university):
-    done = cli(
+    output = printed(
         "run", "--method", "sdpl", "--task", "university1652", "--data", university, "--json", *set_flags(TINY_SDPL)
     )
-    assert done.returncode == 0, done.stderr
-    record = json.loads(done.stdout)
+    record = json.loads(output)
     assert record == json.loads(next(Path("geobench-out/records").glob("*/*.json")).read_text())
     assert set(record["scores"][0]) == {"split", "condition", "metric", "value", "low", "high"}
-    assert str(university.parent) not in done.stdout
+    assert str(university.parent) not in output
     assert Path("geobench-out/mlflow.db").exists()
     assert record["id"] in cli("leaderboard").stdout
 

@@ -19,7 +19,7 @@ from geobench.engine.ranking import metres_between
 from geobench_plugins.aligned.on_map import MapLevel
 from geobench_plugins.protocols.localization import Localization
 from helpers import scores_of
-from processes import cli
+from processes import cli, printed
 
 MAP, PHOTOS = EXAMPLE / "map.tif", EXAMPLE / "photos"
 TRUTH = {"photo-1": (-45, 40, 20), "photo-2": (-30, -35, 65), "photo-3": (35, -42, 140), "photo-4": (30, 30, 250)}
@@ -43,9 +43,8 @@ def stripped(photo, folder, keep_xmp=False):
 
 
 def test_the_example_flight_through_the_command_line():
-    done = cli("locate", PHOTOS, "--map", MAP, "--json", "--to", "flight.png")
-    assert done.returncode == 0, done.stderr
-    elsewhere, *rows = json.loads(done.stdout)
+    output = printed("locate", PHOTOS, "--map", MAP, "--json", "--to", "flight.png")
+    elsewhere, *rows = json.loads(output)
     assert (elsewhere["found"], elsewhere["error_metres"]) == (False, None)
     assert elsewhere["latitude"] == pytest.approx(55.047, abs=0.002)
     for name, row in zip(TRUTH, rows, strict=True):

@@ -3,6 +3,7 @@ import re
 import shutil
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +16,7 @@ from geobench.api import Dataset, GeobenchError, Perturbation, Sample, Split
 from geobench.reports.tracking import embedded_uri
 from geobench.results.store import Store
 from helpers import Thumbnail
-from processes import cli, python
+from processes import printed, python
 
 ROOT = Path(__file__).parents[1]
 
@@ -103,11 +104,7 @@ assert geobench.run("nearest-colour", "demo-categories", mlflow=False).score("ma
     done = python(f"import sys; sys.path.append('site')\n{script}")
     assert done.returncode == 0, done.stderr
 
-    def command(*arguments):
-        done = cli(*arguments, env={"PYTHONPATH": "site"})
-        assert done.returncode == 0, done.stderr
-        return done.stdout
-
+    command = partial(printed, env={"PYTHONPATH": "site"})
     methods = ["eigen-thumbnail", "turn-and-compare"]
     command("sweep", *(f"--method={name}" for name in methods), "--task", "quilts-verification", "--task", "quilts")
     plain, reranked = sorted(Store().records("quilts-verification"), key=lambda record: record.name)
@@ -171,8 +168,7 @@ def test_editing_a_plugin_recomputes_only_its_own_stage(university):
         Path("method.py").write_text(f"{method}{size}")
         Path("plugins/json.py").write_text(f"{change}{times}")  # it must not replace the library
         options = ["--plugin", "method.py", "--plugin", "plugins/json.py", "--perturb", "dim", "--no-mlflow"]
-        done = cli("run", "--method", "mine", "--task", "university1652", "--data", university, *options)
-        assert done.returncode == 0, done.stderr
+        printed("run", "--method", "mine", "--task", "university1652", "--data", university, *options)
         embedded.append(max(Store().records(), key=lambda record: record.created).images_embedded)
     assert embedded == [24 + 12, 12, 24 + 12]
 

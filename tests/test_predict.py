@@ -17,7 +17,7 @@ from geobench.engine import decoding
 from geobench.pipeline import windows
 from geobench.results.store import Store
 from helpers import TINY, run_tiny
-from processes import cli
+from processes import printed
 
 COLOURS = {"red": (230, 20, 20), "=blue": (20, 20, 230)}
 TILES = {"backbone": "test_resnet", "pretrained": False, "tile_size": 32}
@@ -110,9 +110,10 @@ def test_a_shrinking_classifier_cuts_only_a_map_unless_it_is_told(out, caplog):
 
 def test_the_command_line_prints_json_and_writes_a_table_whose_labels_stay_text(out):
     photos = [out.parent / f"photos/{number}.png" for number in (0, 2, 3)]
-    done = cli("predict", *photos, "--run", record_of("robust", out), "--out", out, "--json", "--to", "labels.csv")
-    assert done.returncode == 0, done.stderr
-    rows = json.loads(done.stdout)
+    output = printed(
+        "predict", *photos, "--run", record_of("robust", out), "--out", out, "--json", "--to", "labels.csv"
+    )
+    rows = json.loads(output)
     assert [(own["photo"], set(own["labels"])) for own in rows] == [
         (str(photo), names) for photo, names in zip(photos, (set(), {"=blue"}, set(COLOURS)), strict=True)
     ]

@@ -24,7 +24,7 @@ from geobench.results.store import Store
 from geobench_plugins.protocols import figures
 from geobench_plugins.protocols.retrieval import Retrieval
 from helpers import TINY_SDPL, run_tiny, set_flags
-from processes import cli
+from processes import cli, printed
 
 COMMITTED = Path(__file__).parents[1] / "leaderboards"
 
@@ -230,8 +230,7 @@ def test_localization_has_shares_by_distance_and_errors_on_the_map(drawn):
 
 def test_latex_has_the_chosen_metrics_with_the_best_in_bold():
     options = {"task": "ucmerced", "out": COMMITTED, "to": "table.tex"}
-    done = cli("report", "prior", "dmcmf", "--metric", "MICRO-F1,map", *(f"--{k}={v}" for k, v in options.items()))
-    assert done.returncode == 0, done.stderr
+    printed("report", "prior", "dmcmf", "--metric", "MICRO-F1,map", *(f"--{k}={v}" for k, v in options.items()))
     header, best, other = re.findall(r"^.* & .*", Path("table.tex").read_text().split("bottomrule")[0], re.M)
     assert re.findall(r"shortstack\[r\]\{(.*?)\}", header) == ["micro-F1", "mAP"]
     assert (best.count(r"\textbf"), other.count(r"\textbf"), r"\textbf{79.8$\pm$" in best) == (2, 0, True)

@@ -17,7 +17,7 @@ from geobench.results.store import Store
 from geobench.tasks import load_task
 from geobench_plugins.crossview.classification import PlaceClassification
 from helpers import TINY_SDPL, run_tiny
-from processes import python
+from processes import free_port, python
 
 
 def runs_in(uri, task="university1652"):
@@ -67,8 +67,7 @@ def test_the_record_survives_a_failing_store_and_is_logged_later(university, tmp
 def test_ui_leads_to_the_latest_tasks_runs_on_loopback_and_stops_with_its_command(university):
     run_tiny("prior", None, "demo-categories", {"task.photos": 40}, mlflow=True)
     record = run_tiny("frozen", university, mlflow=True)
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     command = [sys.executable, "-m", "geobench", "ui", "--port", str(port)]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
         try:

@@ -19,7 +19,7 @@ from geobench.api import Method
 from geobench.engine import progress
 from geobench.results.store import Store
 from helpers import TINY, run_tiny, set_flags
-from processes import cli
+from processes import printed
 
 
 class Heard(io.StringIO):
@@ -64,15 +64,8 @@ def command(*arguments, prefix=()):
     script += "atexit.register(lambda: print(bool({'torch', 'mlflow'} & sys.modules.keys()))); main()"
     done = subprocess.run([*prefix, sys.executable, "-c", script, *map(str, arguments)], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    *printed, imported = done.stdout.splitlines()
-    return json.loads("".join(printed)) if "--json" in arguments else printed, imported == "True"
-
-
-def computed(*arguments):
-    """Quicker, but only for a first answer: a process that has imported timm never looks for a stored one."""
-    done = cli(*arguments)
-    assert done.returncode == 0, done.stderr
-    return json.loads(done.stdout)
+    *lines, imported = done.stdout.splitlines()
+    return json.loads("".join(lines)) if "--json" in arguments else lines, imported == "True"
 
 
 def test_a_repeat_imports_no_torch_and_still_notices_every_change(university):
@@ -89,12 +82,13 @@ def test_a_repeat_imports_no_torch_and_still_notices_every_change(university):
         "--json",
         *set_flags(settings),
     ]
-    first = computed(*run)
+    # Only first answers may come from a fork, since a process that has imported timm looks for no stored one.
+    first = json.loads(printed(*run))
     assert command(*run) == (first, False)
 
     gallery = university / "test/gallery_satellite"
     locate = ["locate", university / "test/query_drone/0000", "--run", first["id"], "--gallery", gallery, "--json"]
-    matches = computed(*locate)
+    matches = json.loads(printed(*locate))
     assert command(*locate) == (matches, False)
     shutil.copy(matches[0]["photo"], gallery / "copy.jpg")
     assert command(*locate)[0][0]["place"] == "copy"
