@@ -1,4 +1,5 @@
 import numpy as np
+import timm
 import torch
 from PIL import Image
 from torch import nn
@@ -75,6 +76,11 @@ def built(name, **settings):
     method = lay_settings(name, Runtime(), overrides=TINY | {"epochs": 0, "image_size": 128} | settings).build()
     method.fit(None)
     return method
+
+
+def save_backbone(seed, file="weights.pth"):
+    torch.manual_seed(seed)
+    torch.save(timm.create_model("test_resnet").state_dict(), file)
 
 
 def set_flags(settings):

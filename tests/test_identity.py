@@ -15,15 +15,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import safetensors.numpy
-import timm
-import torch
 from PIL import Image
 
 import geobench
 from fakes import write_picture, write_ucmerced
 from geobench.api import Config, Dataset, GeobenchError, Method, Perturbation, Sample, Split
 from geobench.identity import code_of, library_versions, read_source
-from helpers import TINY, TINY_SDPL, Thumbnail, run_tiny, set_flags, thumbnails, values
+from helpers import TINY_SDPL, Thumbnail, run_tiny, save_backbone, set_flags, thumbnails, values
 from processes import cli
 
 ROOT = Path(__file__).parents[1]
@@ -262,11 +260,6 @@ def test_a_perturbation_that_reads_a_changed_file_is_scored_again_and_not_averag
     assert re.search(r"100.00 ± 0.00 +\| 25.00 +\|", Path("geobench-out/leaderboards/university1652.md").read_text())
 
 
-def save_backbone(seed, file="weights.pth"):
-    torch.manual_seed(seed)
-    torch.save(timm.create_model("test_resnet").state_dict(), file)
-
-
 def test_a_checkpoint_refuses_another_file_for_the_backbone_that_it_borrows():
     data, settings = write_ucmerced(Path("data")), {"pretrained": True, "backbone_weights": "weights.pth"}
     save_backbone(0)
@@ -393,28 +386,6 @@ def test_an_image_that_is_only_touched_stops_nothing(university):
                 file.touch()
 
     assert run(Touching, university).score("recall_at_1", "drone2sat").value == 100
-
-
-def test_no_path_of_this_machine_is_published(tmp_path):
-    data, secret = write_ucmerced(tmp_path / "data"), tmp_path / "secret-project"
-    secret.mkdir()
-    save_backbone(0, secret / "weights.pth")
-    table = shutil.copy(data / "LandUse_Multilabeled.txt", secret / "labels.txt")
-    settings = TINY | {"pretrained": True, "backbone_weights": secret / "weights.pth", "task.table": str(table)}
-    record = geobench.run("probe", "photos", data=data, settings=settings, mlflow=False)
-    geobench.leaderboard(to="boards")
-    (page,) = geobench.report(to="boards/page.html", mlflow=False)
-    assert not [file for file in Path("boards").rglob("*.*") if b"secret-project" in file.read_bytes()]
-    assert "leaves out" not in page.read_text()
-    assert re.fullmatch(r"weights\.pth#\w{12}", record.method.config["backbone_weights"])
-    assert re.fullmatch(r"labels\.txt#\w{12}", record.task.changed["table"])
-    assert geobench.rerun(record, data=data).differing == 0
-    published = f"boards/records/photos/{record.id}.json"
-    with pytest.raises(GeobenchError, match="--set backbone_weights=FILE"):
-        geobench.rerun(published, data=data)
-    moved = secret.rename(tmp_path / "elsewhere")
-    files = {"backbone_weights": moved / "weights.pth", "task.table": str(moved / "labels.txt")}
-    assert geobench.rerun(published, data=data, settings=files).repeated.id == record.id
 
 
 def test_the_names_under_which_results_are_stored_never_change(monkeypatch):

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import geobench
-from fakes import write_university1652
+from fakes import write_ucmerced, write_university1652
 from geobench.api import GeobenchError
 from geobench.results.store import Store
-from helpers import run_tiny
+from helpers import TINY, run_tiny, save_backbone
 from processes import cli
 
 FEW_PHOTOS = {"task.photos": 40}
@@ -46,6 +46,28 @@ def test_publishing_keeps_the_labels_back_and_the_paired_test_whole():
     assert published[-1].a == pytest.approx((published[1].a + published[2].a) / 2)
     assert "leaves out" in geobench.report(to="page.html", out="boards", mlflow=False)[0].read_text()
     assert "resnet" not in Path("boards/demo-categories.md").read_text()  # neither uses a backbone
+
+
+def test_no_path_of_this_machine_is_published(tmp_path):
+    data, secret = write_ucmerced(tmp_path / "data"), tmp_path / "secret-project"
+    secret.mkdir()
+    save_backbone(0, secret / "weights.pth")
+    table = shutil.copy(data / "LandUse_Multilabeled.txt", secret / "labels.txt")
+    settings = TINY | {"pretrained": True, "backbone_weights": secret / "weights.pth", "task.table": str(table)}
+    record = geobench.run("probe", "photos", data=data, settings=settings, mlflow=False)
+    geobench.leaderboard(to="boards")
+    (page,) = geobench.report(to="boards/page.html", mlflow=False)
+    assert not [file for file in Path("boards").rglob("*.*") if b"secret-project" in file.read_bytes()]
+    assert "leaves out" not in page.read_text()
+    assert re.fullmatch(r"weights\.pth#\w{12}", record.method.config["backbone_weights"])
+    assert re.fullmatch(r"labels\.txt#\w{12}", record.task.changed["table"])
+    assert geobench.rerun(record, data=data).differing == 0
+    published = f"boards/records/photos/{record.id}.json"
+    with pytest.raises(GeobenchError, match="--set backbone_weights=FILE"):
+        geobench.rerun(published, data=data)
+    moved = secret.rename(tmp_path / "elsewhere")
+    files = {"backbone_weights": moved / "weights.pth", "task.table": str(moved / "labels.txt")}
+    assert geobench.rerun(published, data=data, settings=files).repeated.id == record.id
 
 
 def test_a_record_alone_is_enough_to_repeat_its_run(university):
